@@ -1,0 +1,95 @@
+"""The Numba back end, for float32 on a processor. Each function computes what its namesake in `reference` does.
+
+Winners become `Sparse` maps and stay so from layer to layer. Where a dense input has no kernel here, PyTorch's own is
+already the fastest.
+"""
+
+import math
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from plastica.kernels import reference
+from plastica.kernels.cpu import dense_input, rearrange, sparse_linear, sparse_sums, sparse_winners
+from plastica.kernels.cpu.update import WonPatches
+from plastica.kernels.cpu.update import move as move
+from plastica.kernels.sparse import Map, Sparse
+from plastica.kernels.window import Window
+
+
+def responses(x: Map, weight: Tensor, window: Window) -> Tensor:
+    if isinstance(x, Sparse):
+        return sparse_sums.responses(x, weight, window)
+    return reference.responses(x, weight, window)
+
+
+def winners(x: Map, weight: Tensor, window: Window, biases: Tensor) -> Tensor:
+    rows = np.ascontiguousarray(biases.numpy())
+    if isinstance(x, Sparse):
+        won = sparse_winners.winners(x, weight, window, rows)
+    else:
+        won = dense_input.winners(x, weight, window, rows)
+    return torch.from_numpy(won.reshape(len(rows), len(x), *window.output(tuple(x.shape[2:]))))
+
+
+def count_wins(won: Tensor, units: int) -> Tensor:
+    return torch.from_numpy(np.bincount(won.numpy().ravel(), minlength=units))
+
+
+def patch_sums(x: Map, won: Tensor, window: Window, units: int) -> Tensor | WonPatches:
+    flat = won.flatten(1).numpy()
+    if isinstance(x, Sparse):
+        return WonPatches(x, flat, window, units)
+    return dense_input.patch_sums(x, flat, window, units)
+
+
+def energy(x: Map) -> Tensor:
+    if isinstance(x, Sparse):
+        return torch.tensor(float(x.starts[:, -1].sum()))
+    values = x.detach().numpy().ravel("K")
+    return torch.tensor(np.einsum("i,i", values, values))
+
+
+def one_hot(won: Tensor, like: Tensor) -> Sparse:
+    grid = tuple(won.shape[1:])
+    cells = np.arange(math.prod(grid) + 1, dtype=np.int32)
+    index = won.flatten(1).numpy() + cells[:-1] * len(like)
+    return Sparse(index, np.tile(cells, (len(won), 1)), len(like), grid)
+
+
+def max_pool(x: Map, window: Window) -> Map:
+    return rearrange.unite(x, window, 0, x.channels) if isinstance(x, Sparse) else reference.max_pool(x, window)
+
+
+def crop(x: Map, margins: tuple[int, ...]) -> Map:
+    return rearrange.select(x, margins, 0, x.channels) if isinstance(x, Sparse) else reference.crop(x, margins)
+
+
+def split(x: Map, groups: int) -> list[Tensor] | list[Sparse]:
+    if not isinstance(x, Sparse):
+        return reference.split(x, groups)
+    width = x.channels // groups
+    return [rearrange.select(x, (0,) * len(x.grid), low, low + width) for low in range(0, x.channels, width)]
+
+
+def concatenate(maps: list[Map]) -> Map:
+    sparse = [x for x in maps if isinstance(x, Sparse)]
+    if len(sparse) == len(maps):
+        return rearrange.concatenate(sparse)
+    return reference.concatenate([x.to_dense() for x in maps])
+
+
+def flatten(x: Map) -> Map:
+    return rearrange.flatten(x) if isinstance(x, Sparse) else reference.flatten(x)
+
+
+def linear(x: Map, weight: Tensor) -> Tensor:
+    return sparse_linear.linear(x, weight) if isinstance(x, Sparse) else reference.linear(x, weight)
+
+
+def linear_update(weight: Tensor, x: Map, change: Tensor) -> None:
+    if isinstance(x, Sparse):
+        sparse_linear.linear_update(weight, x, change)
+    else:
+        reference.linear_update(weight, x, change)

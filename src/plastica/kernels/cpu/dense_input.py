@@ -1,0 +1,114 @@
+"""Winners and patch sums for a dense input, such as the pictures that a first layer sees."""
+
+import numpy as np
+import torch
+
+from plastica.kernels.cpu.geometry import as_weight, filter_rows, patch_layout
+from plastica.kernels.cpu.simd import LANES, if_greater, load, peek, splat, store
+from plastica.kernels.cpu.threads import inlined, kernel, ranges, run, scratch, threads_for
+from plastica.kernels.window import Window
+
+BLOCK = 6
+"""Units in a register tile."""
+
+
+@inlined
+def _better(u: object, bias: np.ndarray, offset: int, unit: int, best: object, who: object) -> tuple[object, object]:
+    score = u + splat(peek(bias, offset + unit), u)
+    return if_greater(score, best, score, best), if_greater(score, best, splat(unit, who), who)
+
+
+@kernel
+def _winners(
+    first: int,
+    last: int,
+    values: np.ndarray,
+    corners: np.ndarray,
+    taps: np.ndarray,
+    filters: np.ndarray,
+    biases: np.ndarray,
+    panel: np.ndarray,
+    won: np.ndarray,
+) -> None:
+    """Lanes are positions, so the search runs down the registers and responses never leave them."""
+    units, size = filters.shape
+    scores = np.empty((len(biases), LANES), np.float32)
+    leaders = np.zeros((len(biases), LANES), np.int32)
+    origins = np.zeros(LANES, np.int64)
+    sample, position = divmod(first, len(corners))
+    for start in range(first, last, LANES):
+        count = min(LANES, last - start)
+        for lane in range(count):
+            origins[lane] = sample * values.shape[1] + corners[position]
+            position += 1
+            if position == len(corners):
+                sample, position = sample + 1, 0
+        for lane in range(0, LANES, 4):
+            a, b, c, d = origins[lane], origins[lane + 1], origins[lane + 2], origins[lane + 3]
+            for k in range(size):
+                tap = taps[k]
+                panel[k, lane], panel[k, lane + 1] = peek(values, a + tap), peek(values, b + tap)
+                panel[k, lane + 2], panel[k, lane + 3] = peek(values, c + tap), peek(values, d + tap)
+        scores[:] = -np.inf
+        for k0 in range(0, units, BLOCK):
+            # A short last block repeats its last unit, which cannot beat itself.
+            k1, k2, k3 = min(k0 + 1, units - 1), min(k0 + 2, units - 1), min(k0 + 3, units - 1)
+            k4, k5 = min(k0 + 4, units - 1), min(k0 + 5, units - 1)
+            u0 = u1 = u2 = u3 = u4 = u5 = splat(0, load(panel, 0, LANES))
+            for k in range(size):
+                z = load(panel, k * LANES, LANES)
+                u0 = u0 + z * splat(peek(filters, k0 * size + k), z)
+                u1 = u1 + z * splat(peek(filters, k1 * size + k), z)
+                u2 = u2 + z * splat(peek(filters, k2 * size + k), z)
+                u3 = u3 + z * splat(peek(filters, k3 * size + k), z)
+                u4 = u4 + z * splat(peek(filters, k4 * size + k), z)
+                u5 = u5 + z * splat(peek(filters, k5 * size + k), z)
+            for row in range(len(biases)):
+                best, who = load(scores, row * LANES, LANES), load(leaders, row * LANES, LANES)
+                best, who = _better(u0, biases, row * units, k0, best, who)
+                best, who = _better(u1, biases, row * units, k1, best, who)
+                best, who = _better(u2, biases, row * units, k2, best, who)
+                best, who = _better(u3, biases, row * units, k3, best, who)
+                best, who = _better(u4, biases, row * units, k4, best, who)
+                best, who = _better(u5, biases, row * units, k5, best, who)
+                store(scores, row * LANES, best)
+                store(leaders, row * LANES, who)
+        for row in range(len(biases)):
+            for lane in range(count):
+                won[row, np.uint64(start + lane)] = leaders[row, lane]
+
+
+def winners(x: torch.Tensor, weight: torch.Tensor, window: Window, biases: np.ndarray) -> np.ndarray:
+    values, corners, taps = patch_layout(x, window)
+    filters = filter_rows(weight)
+    won = np.empty((len(biases), len(x) * len(corners)), np.int32)
+
+    def search(span: tuple[int, int]) -> None:
+        _winners(*span, values, corners, taps, filters, biases, scratch("panel", (len(taps), LANES), np.float32), won)
+
+    threads = threads_for(won.shape[1] * filters.size / 8)
+    run(search, ranges(won.shape[1], 2 * threads), threads)
+    return won
+
+
+@kernel
+def _add_patches(values: np.ndarray, corners: np.ndarray, taps: np.ndarray, won: np.ndarray, sums: np.ndarray) -> None:
+    for sample in range(len(values)):
+        for position in range(len(corners)):
+            origin = sample * values.shape[1] + corners[position]
+            unit = np.uint32(won[sample, position])
+            for k in range(len(taps)):
+                sums[unit, k] += peek(values, origin + taps[k])
+
+
+def patch_sums(x: torch.Tensor, won: np.ndarray, window: Window, units: int) -> torch.Tensor:
+    values, corners, taps = patch_layout(x, window)
+    spans = ranges(len(x), threads_for(won.size * len(taps)))
+    sums = np.zeros((len(spans), units, len(taps)), np.float32)
+
+    def add(part: int) -> None:
+        samples = slice(*spans[part])
+        _add_patches(values[samples], corners, taps, won[samples], sums[part])
+
+    run(add, range(len(spans)), len(spans))
+    return as_weight(sums.sum(0), window)

@@ -1,0 +1,35 @@
+"""A linear layer on flat binary features: rows of the weights, summed or changed."""
+
+import numpy as np
+import torch
+
+from plastica.kernels.cpu.threads import kernel, run_ranges
+from plastica.kernels.sparse import Sparse
+
+
+@kernel
+def _sum_rows(first: int, last: int, index: np.ndarray, starts: np.ndarray, weight: np.ndarray, out: np.ndarray) -> None:
+    for sample in range(first, last):
+        for one in range(starts[sample, 1]):
+            row = np.uint32(index[sample, one])
+            for k in range(weight.shape[1]):
+                out[np.uint64(sample), k] += weight[row, k]
+
+
+@kernel
+def _change_rows(index: np.ndarray, starts: np.ndarray, weight: np.ndarray, change: np.ndarray) -> None:
+    for sample in range(len(index)):
+        for one in range(starts[sample, 1]):
+            row = np.uint32(index[sample, one])
+            for k in range(weight.shape[1]):
+                weight[row, k] += change[sample, k]
+
+
+def linear(x: Sparse, weight: torch.Tensor) -> torch.Tensor:
+    out = np.zeros((len(x), weight.shape[1]), np.float32)
+    run_ranges(_sum_rows, len(x), x.index.size * weight.shape[1] / 4, x.index, x.starts, weight.detach().numpy(), out)
+    return torch.from_numpy(out)
+
+
+def linear_update(weight: torch.Tensor, x: Sparse, change: torch.Tensor) -> None:
+    _change_rows(x.index, x.starts, weight.detach().numpy(), change.numpy())

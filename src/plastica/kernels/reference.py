@@ -1,0 +1,93 @@
+"""Every kernel in plain PyTorch, for any device. This file defines what the other back ends must compute."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from plastica.kernels.window import Window
+
+NEGLIGIBLE = 1e-15
+"""Weights that decay below this become zero, before they turn into subnormal numbers, which are slow."""
+
+
+def responses(x: Tensor, weight: Tensor, window: Window, groups: int = 1) -> Tensor:
+    """u_k = w_k · z for every unit k and patch z: (samples, units, *positions)."""
+    convolve = (F.conv1d, F.conv2d, F.conv3d)[len(window.size) - 1]
+    return convolve(x, weight, None, window.stride, window.padding, window.dilation, groups)
+
+
+def winners(x: Tensor, weight: Tensor, window: Window, biases: Tensor) -> Tensor:
+    """argmax_k (u_k + b_k) for each row b of `biases`: (rows, samples, *positions). The lowest index wins a tie."""
+    u = responses(x, weight, window).movedim(1, -1)
+    return torch.stack([(u + bias).argmax(-1) for bias in biases])
+
+
+def count_wins(won: Tensor, units: int) -> Tensor:
+    """How many positions each unit won."""
+    flat = won.flatten()
+    return flat.new_zeros(units).index_add_(0, flat, torch.ones_like(flat))
+
+
+def patches(x: Tensor, window: Window) -> Tensor:
+    """Every patch, as a view where it can be: (samples, *positions, channels, *window)."""
+    x = F.pad(x, [side for padding in reversed(window.padding) for side in (padding, padding)])
+    for axis, (extent, stride, dilation) in enumerate(zip(window.extent, window.stride, window.dilation, strict=True)):
+        x = x.unfold(2 + axis, extent, stride)[..., ::dilation]
+    return x.movedim(1, 1 + len(window.size))
+
+
+def patch_sums(x: Tensor, won: Tensor, window: Window, units: int) -> Tensor:
+    """For each unit, the sum of the patches that it won, shaped like the weights."""
+    z = patches(x, window).flatten(0, len(window.size))
+    return z.new_zeros(units, *z.shape[1:]).index_add_(0, won.flatten(), z)
+
+
+def move(weight: Tensor, sums: Tensor, wins: Tensor, rate: float) -> None:
+    """w ← normalise(w + rate · sum), in place, for the units that won anything."""
+    moved = F.normalize((weight + rate * sums).flatten(1)).view(weight.shape)
+    moved = F.hardshrink(moved, NEGLIGIBLE)
+    weight.copy_(torch.where((wins > 0).view(-1, *[1] * (weight.ndim - 1)), moved, weight))
+
+
+def energy(x: Tensor) -> Tensor:
+    """The sum of squares."""
+    return x.square().sum()
+
+
+def one_hot(won: Tensor, like: Tensor) -> Tensor:
+    """Winners as a binary map with a channel for each unit of the weights `like`."""
+    return like.new_zeros(*won.shape, len(like)).scatter_(-1, won.unsqueeze(-1), 1).movedim(-1, 1)
+
+
+def max_pool(x: Tensor, window: Window) -> Tensor:
+    pool = (F.max_pool1d, F.max_pool2d, F.max_pool3d)[len(window.size) - 1]
+    return pool(x, window.size, window.stride, ceil_mode=window.round_up)
+
+
+def crop(x: Tensor, margins: tuple[int, ...]) -> Tensor:
+    """Drop `margins` cells from both ends of each spatial axis."""
+    return x[(..., *[slice(margin, -margin or None) for margin in margins])]
+
+
+def split(x: Tensor, groups: int) -> list[Tensor]:
+    """Equal runs of channels."""
+    return list(x.chunk(groups, dim=1))
+
+
+def concatenate(maps: list[Tensor]) -> Tensor:
+    """Along the channels."""
+    return torch.cat(maps, dim=1)
+
+
+def flatten(x: Tensor) -> Tensor:
+    return x.flatten(1)
+
+
+def linear(x: Tensor, weight: Tensor) -> Tensor:
+    """x W, with W as (features, outputs)."""
+    return x @ weight
+
+
+def linear_update(weight: Tensor, x: Tensor, change: Tensor) -> None:
+    """W ← W + xᵀ change, in place."""
+    weight.addmm_(x.T, change)

@@ -1,0 +1,54 @@
+"""Binary feature maps, held as the indices of their ones."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+from plastica.kernels.window import Shape
+
+
+@dataclass(frozen=True)
+class Sparse:
+    """A binary tensor of shape (samples, channels, *grid).
+
+    The ones of sample n in cell i are `index[n, starts[n, i]:starts[n, i + 1]]`, each written as
+    `i * channels + channel`. Cells are in row-major order, so a run of neighbouring cells is one slice.
+    """
+
+    index: np.ndarray
+    starts: np.ndarray
+    channels: int
+    grid: Shape
+
+    @classmethod
+    def empty(cls, samples: int, channels: int, grid: Shape, per_cell: int) -> "Sparse":
+        """All zeros, with room for `per_cell` ones in each cell."""
+        cells = math.prod(grid)
+        index = np.zeros((samples, cells * per_cell), np.int32)
+        return cls(index, np.zeros((samples, cells + 1), np.int32), channels, grid)
+
+    @property
+    def shape(self) -> Shape:
+        return (len(self.index), self.channels, *self.grid)
+
+    @property
+    def per_cell(self) -> int:
+        """No cell has more ones than this."""
+        return self.index.shape[1] // math.prod(self.grid)
+
+    def __len__(self) -> int:
+        return len(self.index)
+
+    def __getitem__(self, samples: slice | np.ndarray) -> "Sparse":
+        return Sparse(self.index[samples], self.starts[samples], self.channels, self.grid)
+
+    def to_dense(self) -> torch.Tensor:
+        dense = np.zeros((len(self), *self.grid, self.channels), np.float32)
+        used = np.arange(self.index.shape[1]) < self.starts[:, -1:]
+        dense.reshape(-1)[(self.index + np.arange(len(self))[:, None] * math.prod(self.shape[1:]))[used]] = 1
+        return torch.from_numpy(dense).movedim(-1, 1)
+
+
+Map = torch.Tensor | Sparse

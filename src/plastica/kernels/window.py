@@ -1,0 +1,40 @@
+"""Where a convolution or a pooling looks, in any number of dimensions."""
+
+from dataclasses import dataclass
+
+from plastica.errors import InputError
+
+Shape = tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Window:
+    """A sliding window. With `round_up`, a last window that overhangs the input counts too."""
+
+    size: Shape
+    stride: Shape
+    padding: Shape
+    dilation: Shape
+    round_up: bool = False
+
+    @classmethod
+    def pooling(cls, size: Shape, stride: Shape) -> "Window":
+        return cls(size, stride, (0,) * len(size), (1,) * len(size), round_up=True)
+
+    @property
+    def extent(self) -> Shape:
+        """The cells from the first tap to the last, along each axis."""
+        return tuple(dilation * (size - 1) + 1 for size, dilation in zip(self.size, self.dilation, strict=True))
+
+    def output(self, grid: Shape) -> Shape:
+        """The grid of positions that the window takes on an input `grid`."""
+        positions = []
+        for cells, extent, stride, padding in zip(grid, self.extent, self.stride, self.padding, strict=True):
+            room = cells + 2 * padding - extent
+            positions.append(min(-(-room // stride), (cells - 1) // stride) + 1 if self.round_up else room // stride + 1)
+        if min(positions) < 1:
+            raise InputError(
+                f"a window of {self.extent} does not fit an input of {tuple(grid)}; "
+                "use larger samples, or smaller kernels and pools"
+            )
+        return tuple(positions)

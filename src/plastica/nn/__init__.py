@@ -1,0 +1,21 @@
+"""Torch modules for 1, 2 or 3 spatial dimensions. Each takes and returns an ordinary tensor."""
+
+from plastica.nn.activations import WinnersShareAll, WinnerTakesAll
+from plastica.nn.branches import Branches
+from plastica.nn.competitive import CompetitiveConv, CompetitiveConv1d, CompetitiveConv2d, CompetitiveConv3d
+from plastica.nn.conscience import Conscience
+from plastica.nn.network import Network
+from plastica.nn.pooling import MaxPool
+
+__all__ = [
+    "Branches",
+    "CompetitiveConv",
+    "CompetitiveConv1d",
+    "CompetitiveConv2d",
+    "CompetitiveConv3d",
+    "Conscience",
+    "MaxPool",
+    "Network",
+    "WinnerTakesAll",
+    "WinnersShareAll",
+]

@@ -1,0 +1,194 @@
+"""Convolution that learns by competition (Shinozaki 2019)."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from plastica import kernels
+from plastica.errors import InputError
+from plastica.kernels import Map, Window
+from plastica.nn.arguments import PerAxis, check_finite, per_axis
+from plastica.nn.conscience import Conscience, Form
+
+
+@dataclass(frozen=True)
+class Wins:
+    """What a batch teaches a competitive layer. Batches add up, with `+`."""
+
+    sums: list[Any]
+    """For each group, the sum of the patches that each unit won: a tensor, or a compact form with `to_dense`."""
+    counts: Tensor
+    """(groups, units in a group): the patches that each unit won."""
+    energy: Tensor
+    """(groups, 1): the sum of the patches' squared lengths, as estimated from the input's mean square."""
+
+    def __add__(self, other: "Wins") -> "Wins":
+        sums = [a.to_dense() + b.to_dense() for a, b in zip(self.sums, other.sums, strict=True)]
+        return Wins(sums, self.counts + other.counts, self.energy + other.energy)
+
+
+class CompetitiveConv(nn.Module):
+    """A convolution with unit-norm filters w_k and no bias, whose forward pass gives the responses u_k = w_k · z.
+
+    In `learn`, the unit with the largest u_k + b_k wins the patch z, and each unit moves to
+
+        w_k ← normalise(w_k + rate · Σ z),   summed over the patches that it won,
+
+    where b is the `conscience`. Ties go to the lowest index. With `groups`, units compete within their group.
+    The number of spatial dimensions is `dims`, or else the length of `kernel_size`, or else 2.
+    """
+
+    bias: Tensor
+    """The conscience b. It steers learning, and never the output."""
+    share: Tensor
+    """Each unit's running share of its group's wins in learning."""
+
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        kernel_size: PerAxis,
+        stride: PerAxis = 1,
+        padding: PerAxis = 0,
+        dilation: PerAxis = 1,
+        groups: int = 1,
+        *,
+        dims: int | None = None,
+        rate: float = 1e-4,
+        conscience: Conscience | Form | None = "integrated",
+        generator: torch.Generator | None = None,
+    ) -> None:
+        super().__init__()
+        if dims is None:
+            dims = len(kernel_size) if isinstance(kernel_size, Sequence) else 2
+        if dims not in (1, 2, 3):
+            raise InputError(f"a layer cannot have {dims} spatial dimensions; use 1, 2 or 3")
+        if min(in_channels, out_channels, groups) < 1 or in_channels % groups or out_channels % groups:
+            raise InputError(
+                f"{in_channels} channels and {out_channels} units do not split into {groups} groups; "
+                "make both positive multiples of groups"
+            )
+        self.in_channels, self.out_channels, self.groups, self.rate = in_channels, out_channels, groups, rate
+        self.conscience = conscience if isinstance(conscience, Conscience) else Conscience(conscience or "none")
+        self.window = Window(
+            per_axis("kernel_size", kernel_size, dims),
+            per_axis("stride", stride, dims),
+            per_axis("padding", padding, dims, least=0),
+            per_axis("dilation", dilation, dims),
+        )
+        # LeCun normal weights, once normalised, are uniform on the sphere. The kernels read them channels last.
+        filters = torch.randn(out_channels, *self.window.size, in_channels // groups, generator=generator)
+        filters = F.normalize(filters.flatten(1)).view_as(filters).movedim(-1, 1)
+        self.weight = nn.Parameter(filters, requires_grad=False)
+        self.register_buffer("bias", torch.zeros(out_channels))
+        self.register_buffer("share", torch.full((out_channels,), groups / out_channels))
+
+    def extra_repr(self) -> str:
+        window = self.window
+        return (
+            f"{self.in_channels}, {self.out_channels}, kernel_size={window.size}, stride={window.stride}, "
+            f"padding={window.padding}, dilation={window.dilation}, groups={self.groups}, rate={self.rate:g}, "
+            f"conscience={self.conscience.form!r}"
+        )
+
+    def forward(self, x: Tensor) -> Tensor:
+        if not torch.jit.is_tracing() and isinstance(x, Tensor):
+            self._check(x)
+        return kernels.reference.responses(x, self.weight, self.window, self.groups)
+
+    def learn(self, batch: Tensor) -> None:
+        """One competitive step."""
+        self.step(self.statistics(batch))
+
+    @torch.no_grad()
+    def statistics(self, batch: Tensor) -> Wins:
+        """What `batch` would teach this layer. Nothing changes until `step`."""
+        check_finite(batch)
+        lessons: list[tuple[Any, Any]] = []
+        self._compete(batch, lessons, activate=False)
+        return lessons[0][1]
+
+    @torch.no_grad()
+    def step(self, wins: Wins) -> None:
+        """Move the filters, and the conscience that the next step will use."""
+        for weight, sums, counts in zip(self.weight.chunk(self.groups), wins.sums, wins.counts, strict=True):
+            backend = kernels.backend(weight) if isinstance(sums, Tensor) else kernels.cpu
+            backend.move(weight, sums, counts, self.rate)
+        patches = wins.counts.sum(1, keepdim=True)
+        share = (wins.counts / patches).to(self.share)
+        self.conscience.step(self.bias.view_as(share), share, (wins.energy / patches).sqrt())
+        self.share.lerp_(share.flatten(), 0.05)
+
+    def _check(self, x: Map) -> None:
+        if len(x.shape) != 2 + len(self.window.size) or x.shape[1] != self.in_channels:
+            axes = ("length", "height, width", "depth, height, width")[len(self.window.size) - 1]
+            raise InputError(
+                f"a batch of shape {tuple(x.shape)} does not fit this layer; "
+                f"pass (samples, {self.in_channels}, {axes}), channels first"
+            )
+        self.window.output(tuple(x.shape[2:]))
+
+    def _split(self, x: Map) -> list[tuple[Map, Tensor, Tensor]]:
+        """Each group's input, filters and conscience."""
+        self._check(x)
+        if self.groups == 1:
+            return [(x, self.weight, self.bias)]
+        inputs = kernels.backend(x).split(x, self.groups)
+        return list(zip(inputs, self.weight.chunk(self.groups), self.bias.chunk(self.groups), strict=True))
+
+    def _respond(self, x: Map) -> Map:
+        """`forward`, for an input that may be sparse."""
+        if isinstance(x, Tensor):
+            return self.forward(x)
+        return _join([kernels.backend(x).responses(part, weight, self.window) for part, weight, _ in self._split(x)])
+
+    def _compete(self, x: Map, lessons: list[tuple[Any, Any]] | None, activate: bool) -> Map:
+        """One search serves both ends: the statistics go to `lessons`, and with `activate` the winners' one-hot map
+        is returned in place of `x`."""
+        backend = kernels.backend(x)
+        maps, sums, counts, energy = [], [], [], []
+        for part, weight, bias in self._split(x):
+            biases = [torch.zeros_like(bias)] * activate + [bias] * (lessons is not None)
+            won = backend.winners(part, weight, self.window, torch.stack(biases))
+            if activate:
+                maps.append(backend.one_hot(won[0], weight))
+            if lessons is not None:
+                sums.append(backend.patch_sums(part, won[-1], self.window, len(weight)))
+                counts.append(backend.count_wins(won[-1], len(weight)))
+                taps_per_cell = math.prod(self.window.size) * math.prod(won.shape[2:]) / math.prod(x.shape[2:])
+                energy.append(backend.energy(part) * taps_per_cell)
+        if lessons is not None:
+            if not len(x):
+                raise InputError("the batch is empty; learning needs at least one sample")
+            lessons.append((self, Wins(sums, torch.stack(counts), torch.stack(energy)[:, None])))
+        return _join(maps) if activate else x
+
+
+def _join(maps: list[Map]) -> Map:
+    return maps[0] if len(maps) == 1 else kernels.backend(maps[0]).concatenate(maps)
+
+
+class CompetitiveConv1d(CompetitiveConv):
+    """`CompetitiveConv` for signals."""
+
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        super().__init__(*arguments, dims=1, **options)
+
+
+class CompetitiveConv2d(CompetitiveConv):
+    """`CompetitiveConv` for pictures."""
+
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        super().__init__(*arguments, dims=2, **options)
+
+
+class CompetitiveConv3d(CompetitiveConv):
+    """`CompetitiveConv` for volumes."""
+
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        super().__init__(*arguments, dims=3, **options)
