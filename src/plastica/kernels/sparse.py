@@ -1,7 +1,8 @@
 """Binary feature maps, held as the indices of their ones."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 import torch
@@ -21,6 +22,8 @@ class Sparse:
     starts: np.ndarray
     channels: int
     grid: Shape
+    memo: dict[Any, Any] = field(default_factory=dict, repr=False)
+    """What kernels have derived from this map."""
 
     @classmethod
     def empty(cls, samples: int, channels: int, grid: Shape, per_cell: int) -> "Sparse":

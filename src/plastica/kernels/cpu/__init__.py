@@ -4,14 +4,13 @@ Winners become `Sparse` maps and stay so from layer to layer. Where a dense inpu
 already the fastest.
 """
 
-import math
-
 import numpy as np
 import torch
 from torch import Tensor
 
 from plastica.kernels import reference
-from plastica.kernels.cpu import dense_input, rearrange, sparse_linear, sparse_sums, sparse_winners
+from plastica.kernels.cpu import dense_input, rearrange, sparse_linear, sparse_responses, sparse_winners, update
+from plastica.kernels.cpu.patches import patches_of
 from plastica.kernels.cpu.update import WonPatches
 from plastica.kernels.cpu.update import move as move
 from plastica.kernels.sparse import Map, Sparse
@@ -20,7 +19,7 @@ from plastica.kernels.window import Window
 
 def responses(x: Map, weight: Tensor, window: Window) -> Tensor:
     if isinstance(x, Sparse):
-        return sparse_sums.responses(x, weight, window)
+        return sparse_responses.responses(x, weight, window)
     return reference.responses(x, weight, window)
 
 
@@ -34,13 +33,13 @@ def winners(x: Map, weight: Tensor, window: Window, biases: Tensor) -> Tensor:
 
 
 def count_wins(won: Tensor, units: int) -> Tensor:
-    return torch.from_numpy(np.bincount(won.numpy().ravel(), minlength=units))
+    return torch.from_numpy(update.count_wins(won.numpy().ravel(), units))
 
 
 def patch_sums(x: Map, won: Tensor, window: Window, units: int) -> Tensor | WonPatches:
     flat = won.flatten(1).numpy()
     if isinstance(x, Sparse):
-        return WonPatches(x, flat, window, units)
+        return WonPatches(patches_of(x, window), flat.ravel(), (units, *window.size, x.channels))
     return dense_input.patch_sums(x, flat, window, units)
 
 
@@ -52,10 +51,7 @@ def energy(x: Map) -> Tensor:
 
 
 def one_hot(won: Tensor, like: Tensor) -> Sparse:
-    grid = tuple(won.shape[1:])
-    cells = np.arange(math.prod(grid) + 1, dtype=np.int32)
-    index = won.flatten(1).numpy() + cells[:-1] * len(like)
-    return Sparse(index, np.tile(cells, (len(won), 1)), len(like), grid)
+    return rearrange.one_hot(won.numpy(), len(like))
 
 
 def max_pool(x: Map, window: Window) -> Map:

@@ -7,8 +7,8 @@ import torch
 
 from plastica.kernels.window import Shape, Window
 
-SEGMENT_ROWS = 1024
-"""The most weights in a segment of several taps: a tile of them must stay in the L2 cache."""
+SEGMENT_COLUMNS = 2048
+"""The most filter columns in a segment of several taps."""
 
 
 def filter_rows(weight: torch.Tensor) -> np.ndarray:
@@ -53,7 +53,7 @@ def segments(channels: int, grid: Shape, window: Window) -> np.ndarray:
     Each entry holds the run's first cell, its end, and the shift that turns the index of a one in that run into its
     place in the segment's stretch of a filter row. Padding only shortens runs.
     """
-    whole_lines = window.dilation[-1] == 1 and window.size[-1] * channels <= SEGMENT_ROWS
+    whole_lines = window.dilation[-1] == 1 and window.size[-1] * channels <= SEGMENT_COLUMNS
     span = window.size[-1] if whole_lines else 1
     corners = _coordinates(window.output(grid), window.stride) - window.padding
     first = _coordinates((*window.size[:-1], window.size[-1] // span), window.dilation)[:, None] + corners

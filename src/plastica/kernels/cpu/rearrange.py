@@ -6,10 +6,24 @@ from functools import reduce
 import numpy as np
 
 from plastica.kernels.cpu.geometry import segments
-from plastica.kernels.cpu.simd import peek
+from plastica.kernels.cpu.simd import peek, successor
 from plastica.kernels.cpu.threads import kernel, run_ranges
 from plastica.kernels.sparse import Sparse
 from plastica.kernels.window import Window
+
+
+@kernel
+def _index_winners(won: np.ndarray, units: int, index: np.ndarray, starts: np.ndarray) -> None:
+    for sample in range(len(won)):
+        for cell in range(won.shape[1]):
+            index[sample, cell] = cell * units + won[sample, cell]
+            starts[sample, cell + 1] = cell + 1
+
+
+def one_hot(won: np.ndarray, units: int) -> Sparse:
+    out = Sparse.empty(len(won), units, won.shape[1:], per_cell=1)
+    _index_winners(won.reshape(out.index.shape), units, out.index, out.starts)
+    return out
 
 
 @kernel
@@ -26,7 +40,6 @@ def _unite(
     out_starts: np.ndarray,
 ) -> None:
     seen = np.full(channels, -1, np.int64)
-    seen[:low] = seen[high:] = np.iinfo(np.int64).max
     channel = np.empty(index.shape[1], np.uint32)
     found = np.empty(out_index.shape[1] + 1, np.int32)
     for sample in range(first, last):
@@ -36,13 +49,14 @@ def _unite(
         for position in range(runs.shape[1]):
             stamp, origin = sample * runs.shape[1] + position, position * (high - low) - low
             for segment in range(len(runs)):
-                begin, end = runs[segment, position, 0], runs[segment, position, 1]
-                for one in range(peek(starts, cells + begin), peek(starts, cells + end)):
+                one, end = peek(starts, cells + runs[segment, position, 0]), peek(starts, cells + runs[segment, position, 1])
+                while one < end:
                     # Always write and sometimes keep: a branch here would be unpredictable.
                     c = peek(channel, one)
                     found[np.uint64(count)] = origin + c
-                    count += seen[c] < stamp
-                    seen[c] = max(seen[c], stamp)
+                    count += (seen[c] != stamp) & (c >= low) & (c < high)
+                    seen[c] = stamp
+                    one = successor(one)
             out_starts[sample, position + 1] = count
         for one in range(count):
             out_index[sample, one] = found[one]
@@ -53,7 +67,7 @@ def unite(x: Sparse, window: Window, low: int, high: int) -> Sparse:
     per_cell = min(high - low, x.per_cell * math.prod(window.size))
     out = Sparse.empty(len(x), high - low, window.output(x.grid), per_cell)
     runs = segments(x.channels, x.grid, window)
-    run_ranges(_unite, len(x), 4 * out.index.size, x.index, x.starts, x.channels, runs, low, high, out.index, out.starts)
+    run_ranges(_unite, len(x), 8 * out.index.size, x.index, x.starts, x.channels, runs, low, high, out.index, out.starts)
     return out
 
 

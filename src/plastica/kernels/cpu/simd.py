@@ -36,7 +36,7 @@ class _VectorModel(models.PrimitiveModel):
 def _address(context: Any, builder: Any, signature: Any, arguments: Any, pointee: Any) -> Any:
     data = context.make_array(signature.args[0])(context, builder, arguments[0]).data
     offset = context.cast(builder, arguments[1], signature.args[1], types.intp)
-    return builder.bitcast(builder.gep(data, [offset], inbounds=True), pointee.as_pointer())
+    return builder.bitcast(builder.gep(data, [offset]), pointee.as_pointer())
 
 
 def _call(builder: Any, name: str, result: Any, *arguments: Any) -> Any:
@@ -51,14 +51,6 @@ def _shuffle(builder: Any, a: Any, b: Any, lanes: list[int]) -> Any:
     return builder.shuffle_vector(a, b, ir.Constant(ir.VectorType(I32, len(lanes)), lanes))
 
 
-def _is_float(vector: Vector) -> bool:
-    return isinstance(vector.dtype, types.Float)
-
-
-def _compare(builder: Any, vector: Vector, relation: str, a: Any, b: Any) -> Any:
-    return (builder.fcmp_ordered if _is_float(vector) else builder.icmp_signed)(relation, a, b)
-
-
 @intrinsic
 def peek(_: Any, array: Any, offset: Any) -> Typed:
     """One element."""
@@ -67,6 +59,33 @@ def peek(_: Any, array: Any, offset: Any) -> Typed:
         return builder.load(_address(context, builder, signature, arguments, context.get_data_type(array.dtype)))
 
     return array.dtype(array, offset), build
+
+
+@intrinsic
+def prefetch(_: Any, array: Any, offset: Any) -> Typed:
+    """Ask for a cache line. The offset may lie past the array's end."""
+
+    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        address = _address(context, builder, signature, arguments, ir.IntType(8))
+        function = ir.FunctionType(ir.VoidType(), [address.type, I32, I32, I32])
+        read, keep, data = I32(0), I32(3), I32(1)
+        builder.call(cgutils.get_or_insert_function(builder.module, function, "llvm.prefetch.p0"), [address, read, keep, data])
+
+    return types.none(array, offset), build
+
+
+@intrinsic
+def successor(_: Any, counter: Any) -> Typed:
+    """`counter + 1`, hidden from the optimiser so that it leaves the loop rolled.
+
+    An unrolled loop has two exits to mispredict, which costs dearly where lengths are short and random.
+    """
+
+    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        value = builder.add(arguments[0], arguments[0].type(1))
+        return builder.asm(ir.FunctionType(value.type, [value.type]), "", "=r,0", [value], side_effect=False)
+
+    return counter(counter), build
 
 
 @intrinsic(prefer_literal=True)
@@ -82,12 +101,13 @@ def load(_: Any, array: Any, offset: Any, words: Any) -> Typed:
 
 @intrinsic
 def store(_: Any, array: Any, offset: Any, vector: Any) -> Typed:
-    """Write a vector. Floats that go into an integer array are rounded to the nearest."""
+    """Write a vector. Floats that go into an integer array must be whole."""
 
     def build(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         value = arguments[2]
         if vector.dtype != array.dtype:
-            value = builder.fptosi(_call(builder, "rint", value.type, value), ir.VectorType(I32, vector.lanes))
+            if isinstance(vector.dtype, types.Float):
+                value = builder.fptosi(value, ir.VectorType(I32, vector.lanes))
             value = builder.trunc(value, context.get_value_type(Vector(array.dtype, vector.lanes)))
         builder.store(value, _address(context, builder, signature, arguments, value.type), align=1)
 
@@ -109,7 +129,7 @@ def _arithmetic(operation: Any, on_floats: str, on_integers: str) -> None:
     @intrinsic
     def lanewise(_: Any, a: Any, b: Any) -> Typed:
         def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-            if _is_float(a):
+            if isinstance(a.dtype, types.Float):
                 return getattr(builder, on_floats)(*arguments, flags=["contract"])
             return getattr(builder, on_integers)(*arguments)
 
@@ -119,7 +139,22 @@ def _arithmetic(operation: Any, on_floats: str, on_integers: str) -> None:
 
 
 _arithmetic(operator.add, "fadd", "add")
+_arithmetic(operator.sub, "fsub", "sub")
 _arithmetic(operator.mul, "fmul", "mul")
+_arithmetic(operator.rshift, "", "lshr")
+
+
+@intrinsic
+def rounded(_: Any, vector: Any) -> Typed:
+    """To the nearest whole number."""
+    return vector(vector), lambda _, builder, __, arguments: _call(builder, "rint", arguments[0].type, arguments[0])
+
+
+@intrinsic
+def as_floats(_: Any, vector: Any) -> Typed:
+    """Unsigned integers as float32."""
+    floats = Vector(types.float32, vector.lanes)
+    return floats(vector), lambda context, builder, _, arguments: builder.uitofp(*arguments, context.get_value_type(floats))
 
 
 @intrinsic
@@ -127,7 +162,7 @@ def if_greater(_: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Typed:
     """`then if a > b else otherwise`, lane by lane."""
 
     def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return builder.select(_compare(builder, a, ">", *arguments[:2]), *arguments[2:])
+        return builder.select(builder.fcmp_ordered(">", *arguments[:2]), *arguments[2:])
 
     return then(a, a, then, then), build
 
@@ -137,24 +172,21 @@ def largest(_: Any, vector: Any) -> Typed:
     """The largest lane. No lane may be NaN."""
 
     def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        name = "vector.reduce.fmax" if _is_float(vector) else "vector.reduce.smax"
-        result = _call(builder, name, arguments[0].type.element, arguments[0])
-        if _is_float(vector):
-            result.fastmath.add("nnan")
+        result = _call(builder, "vector.reduce.fmax", arguments[0].type.element, arguments[0])
+        result.fastmath.add("nnan")
         return result
 
     return vector.dtype(vector), build
 
 
 @intrinsic
-def store_at_least(_: Any, array: Any, offset: Any, a: Any, b: Any) -> Typed:
-    """Write one bit for each lane, set where a ≥ b, lowest lane first."""
+def at_least(_: Any, a: Any, b: Any) -> Typed:
+    """An integer with a bit for each lane, set where a ≥ b, lowest lane first."""
 
-    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        bits = builder.bitcast(_compare(builder, a, ">=", *arguments[2:]), ir.IntType(a.lanes))
-        builder.store(bits, _address(context, builder, signature, arguments, bits.type), align=1)
+    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.zext(builder.bitcast(builder.fcmp_ordered(">=", *arguments), ir.IntType(a.lanes)), ir.IntType(64))
 
-    return types.none(array, offset, a, a), build
+    return types.int64(a, a), build
 
 
 @intrinsic

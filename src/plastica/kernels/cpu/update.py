@@ -6,42 +6,31 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from plastica.kernels.cpu.geometry import as_weight, filter_rows, segments
-from plastica.kernels.cpu.simd import peek
+from plastica.kernels.cpu.geometry import filter_rows
+from plastica.kernels.cpu.patches import Patches, prefetch_patch, sort_by_unit
+from plastica.kernels.cpu.simd import peek, successor
 from plastica.kernels.cpu.threads import kernel, ranges, run, threads_for
 from plastica.kernels.reference import NEGLIGIBLE
-from plastica.kernels.sparse import Sparse
-from plastica.kernels.window import Window
+from plastica.kernels.window import Shape
 
 
 @kernel
-def _sort_by_winner(won: np.ndarray, units: int) -> tuple[np.ndarray, np.ndarray]:
-    """Unit k won the (sample, position) pairs in places[bounds[k]:bounds[k + 1]]."""
-    bounds = np.zeros(units + 2, np.int64)
-    for unit in won.flat:
-        bounds[unit + 2] += 1
-    for unit in range(2, units + 2):
-        bounds[unit] += bounds[unit - 1]
-    places = np.empty((won.size, 2), np.int32)
-    for sample in range(won.shape[0]):
-        for position in range(won.shape[1]):
-            slot = won[sample, position] + 1
-            places[bounds[slot], 0], places[bounds[slot], 1] = sample, position
-            bounds[slot] += 1
-    return places, bounds
+def count_wins(won: np.ndarray, units: int) -> np.ndarray:
+    counts = np.zeros(units, np.int64)
+    for unit in won:
+        counts[np.uint32(unit)] += 1
+    return counts
 
 
 @kernel
-def _add_ones(index: np.ndarray, starts: np.ndarray, runs: np.ndarray, places: np.ndarray, total: np.ndarray) -> None:
-    stretch = len(total) // len(runs)
-    for place in range(len(places)):
-        sample, position = np.uint32(places[place, 0]), np.uint32(places[place, 1])
-        ones, cells = np.int64(sample) * index.shape[1], np.int64(sample) * starts.shape[1]
-        for segment in range(len(runs)):
-            shift = runs[segment, position, 2] + segment * stretch
-            begin, end = runs[segment, position, 0], runs[segment, position, 1]
-            for one in range(ones + peek(starts, cells + begin), ones + peek(starts, cells + end)):
-                total[np.uint64(peek(index, one) + shift)] += np.float32(1)
+def _add_ones(patches: Patches, won: np.ndarray, total: np.ndarray) -> None:
+    columns, _, bounds, blocks, _ = patches
+    for turn, patch in enumerate(won):
+        prefetch_patch(patches, won[min(turn + 2, len(won) - 1)])
+        one, end = bounds[patch * blocks], bounds[(patch + 1) * blocks]
+        while one < end:
+            total[peek(columns, one)] += np.float32(1)
+            one = successor(one)
 
 
 @kernel
@@ -60,20 +49,12 @@ def _move_one(w: np.ndarray, total: np.ndarray, rate: float) -> None:
 
 @kernel
 def _move_sparse(
-    first: int,
-    last: int,
-    index: np.ndarray,
-    starts: np.ndarray,
-    runs: np.ndarray,
-    places: np.ndarray,
-    bounds: np.ndarray,
-    filters: np.ndarray,
-    rate: float,
+    first: int, last: int, patches: Patches, order: np.ndarray, ends: np.ndarray, filters: np.ndarray, rate: float
 ) -> None:
     total = np.zeros(filters.shape[1], np.float32)
     for unit in range(first, last):
-        if bounds[unit] < bounds[unit + 1]:
-            _add_ones(index, starts, runs, places[bounds[unit] : bounds[unit + 1]], total)
+        if ends[unit] < ends[unit + 1]:
+            _add_ones(patches, order[ends[unit] : ends[unit + 1]], total)
             _move_one(filters[unit], total, rate)
 
 
@@ -86,28 +67,26 @@ def _move_dense(filters: np.ndarray, sums: np.ndarray, wins: np.ndarray, rate: f
 
 @dataclass(frozen=True)
 class WonPatches:
-    """The patch sums of a binary map, kept as the map and its winners: far smaller than the weights."""
+    """The patch sums of a binary map, kept as the patches and their winners: far smaller than the weights."""
 
-    x: Sparse
+    patches: Patches
     won: np.ndarray
-    window: Window
-    units: int
+    shape: Shape
+    """Of the weights, channels last."""
 
     def to_dense(self) -> torch.Tensor:
-        runs = segments(self.x.channels, self.x.grid, self.window)
-        places, bounds = _sort_by_winner(self.won, self.units)
-        sums = np.zeros((self.units, math.prod(self.window.size) * self.x.channels), np.float32)
+        order, ends = sort_by_unit(self.won, self.shape[0])
+        sums = np.zeros(self.shape, np.float32)
         for unit, total in enumerate(sums):
-            _add_ones(self.x.index, self.x.starts, runs, places[bounds[unit] : bounds[unit + 1]], total)
-        return as_weight(sums, self.window)
+            _add_ones(self.patches, order[ends[unit] : ends[unit + 1]], total.ravel())
+        return torch.from_numpy(sums).movedim(-1, 1)
 
 
 def move(weight: torch.Tensor, sums: torch.Tensor | WonPatches, wins: torch.Tensor, rate: float) -> None:
     filters = filter_rows(weight)
     if isinstance(sums, WonPatches):
-        x, runs = sums.x, segments(sums.x.channels, sums.x.grid, sums.window)
-        arguments = x.index, x.starts, runs, *_sort_by_winner(sums.won, len(filters)), filters, rate
-        threads = threads_for(50 * sums.won.size * len(runs) + filters.size / 4)
+        arguments = sums.patches, *sort_by_unit(sums.won, len(filters)), filters, rate
+        threads = threads_for(2 * len(sums.patches.columns) + filters.size / 4)
         run(lambda span: _move_sparse(*span, *arguments), ranges(len(filters), 4 * threads), threads)
     else:
         _move_dense(filters, filter_rows(sums), wins.numpy(), rate)
