@@ -11,6 +11,7 @@ from torch import Tensor
 from plastica.kernels import reference
 from plastica.kernels.cpu import dense_input, rearrange, sparse_linear, sparse_responses, sparse_winners, update
 from plastica.kernels.cpu.patches import patches_of
+from plastica.kernels.cpu.sparse_linear import thin as thin
 from plastica.kernels.cpu.update import WonPatches
 from plastica.kernels.cpu.update import move as move
 from plastica.kernels.sparse import Map, Sparse

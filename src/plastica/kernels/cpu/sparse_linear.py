@@ -25,6 +25,23 @@ def _change_rows(index: np.ndarray, starts: np.ndarray, weight: np.ndarray, chan
                 weight[row, k] += change[sample, k]
 
 
+@kernel
+def _keep(index: np.ndarray, starts: np.ndarray, keep: np.ndarray) -> None:
+    for sample in range(len(index)):
+        count = 0
+        for one in range(starts[sample, 1]):
+            index[sample, np.uint64(count)] = index[sample, one]
+            count += keep[sample, one]
+        starts[sample, 1] = count
+
+
+def thin(x: Sparse, keep: np.ndarray) -> Sparse:
+    """Only the ones whose place in `x.index` is true in `keep`."""
+    kept = Sparse(x.index.copy(), x.starts.copy(), x.channels, x.grid)
+    _keep(kept.index, kept.starts, keep)
+    return kept
+
+
 def linear(x: Sparse, weight: torch.Tensor) -> torch.Tensor:
     out = np.zeros((len(x), weight.shape[1]), np.float32)
     run_ranges(_sum_rows, len(x), x.index.size * weight.shape[1] / 4, x.index, x.starts, weight.detach().numpy(), out)

@@ -1,0 +1,114 @@
+"""What each command does."""
+
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+
+from plastica import data, kernels
+from plastica.cli import output
+from plastica.data import Target
+from plastica.errors import InputError
+from plastica.files import staged
+from plastica.recipes import catalogue
+from plastica.training import fitting, runs
+from plastica.training.devices import usable
+from plastica.training.model import Model
+
+DEMO_SETTINGS = ["layers.1.size=2", "layers.1.stride=1", "learning.steps=300", "readout.steps=1000"]
+
+
+def demo(path: Path | None, overwrite: bool) -> None:
+    from plastica.data.digits import demo_digits
+
+    started = time.perf_counter()
+    path = path or Path(tempfile.mkdtemp(prefix="plastica-demo-"))
+    with output.progress(), runs.new_run(path, overwrite) as folder:
+        model = fitting.fit(catalogue.load(catalogue.DEFAULT, DEMO_SETTINGS), *demo_digits())
+        _save(model, folder)
+    _summarise(model, path, started, as_json=False)
+    print("Open filters.png in that folder to see what it learned. Next: plastica fit YOUR_PICTURES -o run")
+
+
+def fit(
+    source: Path,
+    path: Path,
+    test_source: Path | None,
+    name: str | None,
+    settings: list[str],
+    seed: int,
+    device: str,
+    overwrite: bool,
+    as_json: bool,
+) -> None:
+    started = time.perf_counter()
+    recipe, device = catalogue.load(name or catalogue.DEFAULT, settings), usable(device)
+    for folder in filter(None, (source, test_source)):
+        if path.resolve().is_relative_to(folder.resolve()):
+            raise InputError(f"{path}: it lies inside the data, where it would be read as a class; put the run elsewhere")
+    with output.progress(), runs.new_run(path, overwrite) as folder:
+        size = (recipe.input.size,) * 2 if recipe.input.size else None
+        training = data.read(source, Target(size, recipe.input.longest_side))
+        test = data.read(test_source, Target(training.shape[1:], channels=training.shape[0])) if test_source else None
+        model = fitting.fit(recipe, training, test, seed, device)
+        _save(model, folder)
+    _summarise(model, path, started, as_json)
+
+
+def _save(model: Model, folder: Path) -> None:
+    from plastica import report
+
+    runs.write(model, folder)
+    report.draw(model, folder)
+
+
+def _summarise(model: Model, path: Path, started: float, as_json: bool) -> None:
+    notes = {name: value for name, value in model.notes.items() if name != "curve"}
+    facts = {"run": str(path), "classes": len(model.classes), "features": model.width, **notes}
+    output.result(facts | {"seconds": round(time.perf_counter() - started, 1)}, as_json)
+
+
+def _open(run: Path, source: Path, device: str) -> tuple[Model, data.Dataset]:
+    model = runs.read(run).to(usable(device))
+    return model, data.read(source, model.target)
+
+
+def _check_suffix(path: Path, suffix: str) -> None:
+    """A slip of the hand must not replace a picture, a data file or a run's weights."""
+    if path.suffix.lower() != suffix:
+        raise InputError(f"{path}: the output is a {suffix} file; end its name with {suffix}")
+
+
+def evaluate(run: Path, source: Path, device: str, as_json: bool) -> None:
+    started = time.perf_counter()
+    with output.progress():
+        model, dataset = _open(run, source, device)
+        facts = {"samples": len(dataset), "accuracy": model.accuracy(dataset)}
+    output.result(facts | {"seconds": round(time.perf_counter() - started, 1)}, as_json)
+
+
+def predict(run: Path, source: Path, path: Path | None, device: str) -> None:
+    if path:
+        _check_suffix(path, ".csv")
+    with output.progress():
+        model, dataset = _open(run, source, device)
+        chances = model.probabilities(dataset)
+    rows = zip(map(dataset.name, range(len(dataset))), map(str, model.classes[chances.argmax(1)]), chances.max(1), strict=True)
+    if path is None:
+        output.write_predictions(sys.stdout, rows)
+        return
+    with staged(path) as new, new.open("w", encoding="utf-8", errors="surrogateescape", newline="") as file:
+        output.write_predictions(file, rows)
+
+
+def embed(run: Path, source: Path, path: Path, device: str) -> None:
+    _check_suffix(path, ".npy")
+    with output.progress():
+        model, dataset = _open(run, source, device)
+        with staged(path) as new, new.open("wb") as file:
+            header = {"descr": np.dtype(np.float32).str, "fortran_order": False, "shape": (len(dataset), model.width)}
+            np.lib.format.write_array_header_1_0(file, header)
+            for _, features in model.features(dataset):
+                file.write(kernels.dense(features).contiguous().numpy(force=True).data)

@@ -1,0 +1,30 @@
+"""How long loops tell of their progress without knowing who listens."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Protocol, TypeVar
+
+Item = TypeVar("Item")
+
+
+class Tracker(Protocol):
+    def __call__(self, items: Iterable[Item], description: str, total: int) -> Iterable[Item]: ...
+
+
+_tracker: ContextVar[Tracker | None] = ContextVar("tracker", default=None)
+
+
+def track(items: Iterable[Item], description: str, total: int) -> Iterable[Item]:
+    """`items`, through the current tracker if there is one."""
+    tracker = _tracker.get()
+    return items if tracker is None else tracker(items, description, total)
+
+
+@contextmanager
+def tracking(tracker: Tracker | None) -> Iterator[None]:
+    token = _tracker.set(tracker)
+    try:
+        yield
+    finally:
+        _tracker.reset(token)

@@ -1,0 +1,35 @@
+"""Trains a readout by stochastic gradient descent on the mean cross-entropy."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from plastica import kernels
+from plastica.kernels import Map, Sparse
+from plastica.readout.linear import LinearReadout
+
+
+def descend(
+    readout: LinearReadout, features: Map, labels: Tensor, rate: float, dropout: float, random: np.random.Generator
+) -> Tensor:
+    """One step, which drops a `dropout` share of the features. Returns the logits from before the step.
+
+    Where the features came from layers that require gradients, those are left in their `.grad`.
+    """
+    backend, gain = kernels.backend(features), 1 / (1 - dropout)
+    kept = _drop(features, dropout, random) if dropout else features
+    with torch.no_grad():
+        logits = gain * backend.linear(kept, readout.weight) + readout.bias
+        slope = logits.softmax(1).scatter_add_(1, labels[:, None], -torch.ones_like(logits)) / len(labels)
+    if isinstance(kept, Tensor) and kept.requires_grad:
+        kept.backward(gain * slope @ readout.weight.T)
+    with torch.no_grad():
+        backend.linear_update(readout.weight, kept, -rate * gain * slope)
+        readout.bias.sub_(slope.sum(0), alpha=rate)
+    return logits
+
+
+def _drop(features: Map, share: float, random: np.random.Generator) -> Map:
+    if isinstance(features, Sparse):
+        return kernels.cpu.thin(features, random.random(features.index.shape, np.float32) >= share)
+    return features * torch.from_numpy(random.random(features.shape, np.float32) >= share).to(features.device)

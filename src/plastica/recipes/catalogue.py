@@ -1,0 +1,78 @@
+"""Finds a recipe by name or path, applies `--set` changes, and checks it."""
+
+import difflib
+import os
+import tomllib
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from plastica.errors import InputError
+from plastica.recipes import schema
+from plastica.recipes.schema import Recipe
+
+FOLDER = Path(__file__).parent
+DEFAULT = "paper-mnist-tuned"
+
+
+def names() -> list[str]:
+    return sorted(path.stem for path in FOLDER.glob("*.toml"))
+
+
+def text(recipe: str | os.PathLike[str]) -> str:
+    """The TOML of a built-in recipe or of a file."""
+    path = FOLDER / f"{recipe}.toml" if recipe in names() else Path(recipe)
+    if not path.is_file():
+        raise InputError(f"{recipe}: there is no such recipe or file; give a TOML file or one of {', '.join(names())}")
+    try:
+        return path.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise InputError(f"{recipe}: it is not UTF-8 text; save it as UTF-8") from error
+
+
+def load(recipe: str | os.PathLike[str], changes: Iterable[str] = ()) -> Recipe:
+    """`changes` are KEY=VALUE, such as `learning.steps=100` or `layers.0.units=64`."""
+    try:
+        table = tomllib.loads(text(recipe))
+    except tomllib.TOMLDecodeError as error:
+        raise InputError(f"{recipe}: it is not valid TOML ({error}); mend that line") from error
+    for change in changes:
+        _apply(table, change)
+    try:
+        return Recipe.model_validate(table)
+    except ValidationError as error:
+        raise InputError(f"recipe {recipe}: {_explain(error)}") from error
+
+
+def _apply(table: Any, change: str) -> None:
+    key, equals, written = (part.strip() for part in change.partition("="))
+    if not equals:
+        raise InputError(f"the setting {change!r} has no value; write KEY=VALUE, such as learning.steps=100")
+    try:
+        value = tomllib.loads(f"value = {written}")["value"]
+    except tomllib.TOMLDecodeError:
+        value = written
+    *path, last = key.split(".")
+    try:
+        for step in path:
+            table = table[int(step)] if isinstance(table, list) else table.setdefault(step, {})
+        table[int(last) if isinstance(table, list) else last] = value
+    except (AttributeError, IndexError, TypeError, ValueError) as error:
+        raise InputError(f"the recipe has no place {key!r}; see `plastica recipes NAME`, and count layers from 0") from error
+
+
+def _explain(error: ValidationError) -> str:
+    """One fault. An unknown key comes first, since a misspelt key also leaves one missing."""
+    fault = min(error.errors(), key=lambda fault: fault["type"] != "extra_forbidden")
+    tables = [table.model_fields for table in schema.Table.__subclasses__()]
+    kinds = {fields["type"].annotation.__args__[0] for fields in tables if "type" in fields}  # type: ignore[union-attr]
+    key = ".".join(str(part) for part in fault["loc"] if part not in kinds) or "layers"
+    if fault["type"] == "extra_forbidden":
+        last = str(fault["loc"][-1])
+        close = difflib.get_close_matches(last, {name for fields in tables for name in fields} - {last}, n=1)
+        return f"{key} is not a known key; " + (f"did you mean {close[0]}?" if close else "remove it")
+    if fault["type"] == "missing":
+        return f"{key} is missing; add it"
+    return f"{key} is not valid ({fault['msg']}); change it"

@@ -1,0 +1,1 @@
+"""The training loops, the fitted model and its run folder. Nothing here prints."""

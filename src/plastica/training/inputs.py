@@ -1,0 +1,99 @@
+"""From stored samples to the batches that a network sees."""
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from plastica.data import Dataset
+from plastica.data.storage import spans
+from plastica.errors import InputError
+from plastica.kernels import Shape
+from plastica.recipes.schema import Input
+
+RANGES = {np.dtype(np.uint8): 255, np.dtype(np.uint16): 65535}
+OTHER_SCALE = 32
+"""Pictures this many times brighter than any seen in training are on another scale."""
+
+
+class Inputs(nn.Module):
+    """Divides 8- and 16-bit samples by their range, normalises by the training data's figures, and crops.
+
+    The arithmetic is NumPy's: torch's threads keep spinning after an operation, and would slow the kernel that follows.
+    """
+
+    mean: Tensor
+    deviation: Tensor
+    peak: Tensor
+    """The largest magnitude in the training data, once divided by its range."""
+
+    def __init__(self, settings: Input, shape: Shape) -> None:
+        super().__init__()
+        if settings.crop and settings.crop > min(shape[1:]):
+            raise InputError(f"samples of shape {shape} are smaller than input.crop={settings.crop}; lower the crop")
+        self.settings, self.shape = settings, shape
+        self.output_shape = (shape[0], *[settings.crop or side for side in shape[1:]])
+        per_channel = (shape[0], *[1] * (len(shape) - 1))
+        self.register_buffer("mean", torch.zeros(shape if settings.normalise == "mean-picture" else per_channel))
+        self.register_buffer("deviation", torch.ones(per_channel))
+        self.register_buffer("peak", torch.tensor(1.0))
+
+    def fit(self, data: Dataset) -> None:
+        total, squares = np.zeros((2, *self.shape))
+        scale = self._scale(data.samples.dtype)
+        origin = data.samples[0].astype(np.float64)
+        for span in spans(data.samples):
+            values = data.samples[span] - origin
+            total += values.sum(0)
+            squares += np.einsum("n...,n...->...", values, values)
+        mean, variance = origin + total / len(data), squares / len(data) - (total / len(data)) ** 2
+        if self.settings.normalise == "standardise":
+            grid = tuple(range(1, mean.ndim))
+            deviation = np.sqrt(np.maximum(variance.mean(grid, keepdims=True), 0) + mean.var(grid, keepdims=True))
+            mean = mean.mean(grid, keepdims=True)
+            self.deviation.copy_(torch.from_numpy(np.where(deviation > 1e-7 * abs(mean), deviation * scale, 1)))
+        self.mean.copy_(torch.from_numpy(mean * scale))
+        self.peak.fill_(_peak(data) * scale)
+
+    def check(self, data: Dataset) -> None:
+        """Refuse data unlike the training data."""
+        if data.shape != self.shape:
+            raise InputError(
+                f"{data.source}: its samples have the shape {data.shape}, but the run was fitted on {self.shape}; "
+                "resize them, or fit a run on this shape"
+            )
+        if len(self.shape) > 2:
+            peak, fitted = _peak(data) * self._scale(data.samples.dtype), float(self.peak)
+            if peak > OTHER_SCALE * max(fitted, 1) or (fitted > OTHER_SCALE and data.samples.dtype.kind == "f" and 0 < peak <= 1):
+                raise InputError(
+                    f"{data.source}: its values reach {peak:g}, but the run was fitted on values up to {fitted:g}; "
+                    "scale them as in training (8-bit pictures count as 0 to 1)"
+                )
+
+    def forward(self, samples: np.ndarray, random: np.random.Generator | None = None) -> Tensor:
+        """A batch on this module's device. With `random`, each sample gets the recipe's random crop and flip."""
+        values = np.multiply(samples, self._scale(samples.dtype), dtype=np.float32, casting="unsafe")
+        values -= self.mean.numpy(force=True)
+        if self.settings.normalise == "standardise":
+            values /= self.deviation.numpy(force=True)
+        if self.settings.crop:
+            values = np.stack([self._crop(sample, random) for sample in values])
+        if self.settings.flip and random:
+            flipped = random.random(len(values)) < 0.5
+            values[flipped] = values[flipped, ..., ::-1]
+        return torch.from_numpy(values).to(self.mean.device)
+
+    def _scale(self, dtype: np.dtype) -> float:
+        """A run fitted on numbers beyond 1 takes integers as they are."""
+        return 1 / RANGES.get(dtype, 1) if self.peak <= 1 else 1
+
+    def _crop(self, sample: np.ndarray, random: np.random.Generator | None) -> np.ndarray:
+        """The centre, or in training any one of the corners and the centre."""
+        size, corners = self.output_shape[1], 2 ** (sample.ndim - 1)
+        choice = random.integers(corners + 1) if random else corners
+        room = np.array(sample.shape[1:]) - size
+        starts = room // 2 if choice == corners else room * (choice >> np.arange(len(room)) & 1)
+        return sample[(slice(None), *[slice(start, start + size) for start in starts])]
+
+
+def _peak(data: Dataset) -> float:
+    return max(float(data.samples.max()), -float(data.samples.min()))

@@ -1,0 +1,68 @@
+"""A whole classifier: input handling, feature layers and readout."""
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+
+from plastica.data import Dataset, Target
+from plastica.data.storage import slices
+from plastica.errors import InputError
+from plastica.kernels import Map, Shape
+from plastica.progress import track
+from plastica.readout.linear import LinearReadout
+from plastica.recipes.builder import build
+from plastica.recipes.schema import Recipe
+from plastica.training.inputs import Inputs
+
+CELLS_PER_BATCH = 200_000
+
+
+class Model(nn.Module):
+    """Everything that a run holds. `notes` are the facts of its training, for people to read."""
+
+    def __init__(self, recipe: Recipe, shape: Shape, classes: np.ndarray, seed: int) -> None:
+        super().__init__()
+        self.recipe, self.classes, self.seed = recipe, classes, seed
+        self.notes: dict[str, Any] = {}
+        self.inputs = Inputs(recipe.input, shape)
+        self.network, self.width = build(recipe, self.inputs.output_shape, seed)
+        self.readout = LinearReadout(self.width, len(classes))
+        self.eval()
+
+    @property
+    def device(self) -> torch.device:
+        return self.inputs.mean.device
+
+    @property
+    def target(self) -> Target:
+        """How to read pictures for this model."""
+        return Target(size=self.inputs.shape[1:], channels=self.inputs.shape[0])
+
+    def features(self, data: Dataset, description: str = "Computing features") -> Iterator[tuple[slice, Map]]:
+        """The features of `data` in order, a batch at a time."""
+        self.inputs.check(data)
+        parts = slices(len(data), min(1024, max(8, CELLS_PER_BATCH // math.prod(data.shape[1:]))))
+        for part in track(parts, description, len(parts)):
+            yield part, self.network._features(self.inputs(data.samples[part]))
+
+    def probabilities(self, data: Dataset) -> np.ndarray:
+        """(samples, classes)"""
+        logits = torch.cat([self.readout(features).cpu() for _, features in self.features(data, "Predicting")])
+        return logits.double().softmax(1).numpy()
+
+    def encode(self, data: Dataset) -> np.ndarray:
+        """Each sample's place in `classes`. Classes match by name."""
+        known = {str(name): place for place, name in enumerate(self.classes)}
+        names, inverse = np.unique(data.required_labels(), return_inverse=True)
+        if new := [str(name) for name in names if str(name) not in known]:
+            raise InputError(
+                f"{data.source}: the class {new[0]!r} was not in the training data; rename it, remove it, or fit again"
+            )
+        return np.array([known[str(name)] for name in names])[inverse]
+
+    def accuracy(self, data: Dataset) -> float:
+        return float((self.encode(data) == self.probabilities(data).argmax(1)).mean())
