@@ -63,7 +63,9 @@ def evaluate(run: Run, data: Data, device: Device = "cpu", as_json: Json = False
 def predict(
     run: Run,
     data: Data,
-    output: Annotated[Path | None, typer.Option("--output", "-o", metavar="FILE.csv", help="Else standard output.")] = None,
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", metavar="FILE.csv", help="Else standard output.")
+    ] = None,
     device: Device = "cpu",
 ) -> None:
     """Write each sample's label and confidence as CSV."""
@@ -104,7 +106,7 @@ def main() -> None:
     except InputError as error:
         _refuse(str(error))
     except OSError as error:
-        _refuse(f"{error.filename or 'a file'}: {error.strerror or error}; check the path, its permissions and the free space")
+        _refuse(f"{error.filename or 'a file'}: {error.strerror or error}; check the path, permissions and free space")
 
 
 def _refuse(message: str) -> None:

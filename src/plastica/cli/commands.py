@@ -17,7 +17,7 @@ from plastica.training import fitting, runs
 from plastica.training.devices import usable
 from plastica.training.model import Model
 
-DEMO_SETTINGS = ["layers.1.size=2", "layers.1.stride=1", "learning.steps=300", "readout.steps=1000"]
+DEMO_SETTINGS = ["layers.1.size=2", "layers.1.stride=1", "learning.steps=1000", "readout.steps=3000"]
 
 
 def demo(path: Path | None, overwrite: bool) -> None:
@@ -47,7 +47,9 @@ def fit(
     recipe, device = catalogue.load(name or catalogue.DEFAULT, settings), usable(device)
     for folder in filter(None, (source, test_source)):
         if path.resolve().is_relative_to(folder.resolve()):
-            raise InputError(f"{path}: it lies inside the data, where it would be read as a class; put the run elsewhere")
+            raise InputError(
+                f"{path}: it lies inside the data, where it would be read as a class; put the run elsewhere"
+            )
     with output.progress(), runs.new_run(path, overwrite) as folder:
         size = (recipe.input.size,) * 2 if recipe.input.size else None
         training = data.read(source, Target(size, recipe.input.longest_side))
@@ -95,7 +97,9 @@ def predict(run: Path, source: Path, path: Path | None, device: str) -> None:
     with output.progress():
         model, dataset = _open(run, source, device)
         chances = model.probabilities(dataset)
-    rows = zip(map(dataset.name, range(len(dataset))), map(str, model.classes[chances.argmax(1)]), chances.max(1), strict=True)
+    rows = zip(
+        map(dataset.name, range(len(dataset))), map(str, model.classes[chances.argmax(1)]), chances.max(1), strict=True
+    )
     if path is None:
         output.write_predictions(sys.stdout, rows)
         return

@@ -23,7 +23,9 @@ def progress() -> Iterator[None]:
     """Bars on a terminal. In a log, a line with the time left now and then."""
     console = Console(stderr=True)
     columns = "{task.description}", BarColumn(), TaskProgressColumn(), TimeRemainingColumn(elapsed_when_finished=True)
-    bars = Progress(*columns, console=console, refresh_per_second=4, redirect_stdout=False, disable=not console.is_terminal)
+    bars = Progress(
+        *columns, console=console, refresh_per_second=4, redirect_stdout=False, disable=not console.is_terminal
+    )
 
     def tracker(items: Iterable[Item], description: str, total: int) -> Iterator[Item]:
         task = bars.add_task(description, total=total)

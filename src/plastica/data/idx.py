@@ -26,9 +26,7 @@ def read_idx(path: Path) -> Dataset:
     """Grey pictures, with the labels file beside them if there is one."""
     pictures = _read_array(path)
     if pictures.ndim != 3:
-        raise InputError(
-            f"{path}: its shape is {pictures.shape}, not (pictures, height, width); give the images file, not the labels"
-        )
+        raise InputError(f"{path}: its shape is {pictures.shape}, not (pictures, height, width); give the images file")
     labels = None
     if labels_path := _labels_beside(path):
         labels = _read_array(labels_path)
@@ -57,7 +55,9 @@ def _read_array(path: Path) -> np.ndarray:
             shape = tuple(int.from_bytes(file.read(4)) for _ in range(head[3]))
             size = math.prod(shape) * dtype.itemsize
             if size > MOST_BYTES:
-                raise InputError(f"{path}: its header claims {shape}, past the limit of 8 GiB; split it or fetch it again")
+                raise InputError(
+                    f"{path}: its header claims {shape}, past the limit of 8 GiB; split it or fetch it again"
+                )
             values = file.read(size + 1)
         except (EOFError, zlib.error, gzip.BadGzipFile) as error:
             raise InputError(f"{path}: it is damaged ({error}); fetch it again") from error

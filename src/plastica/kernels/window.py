@@ -31,7 +31,9 @@ class Window:
         positions = []
         for cells, extent, stride, padding in zip(grid, self.extent, self.stride, self.padding, strict=True):
             room = cells + 2 * padding - extent
-            positions.append(min(-(-room // stride), (cells - 1) // stride) + 1 if self.round_up else room // stride + 1)
+            positions.append(
+                min(-(-room // stride), (cells - 1) // stride) + 1 if self.round_up else room // stride + 1
+            )
         if min(positions) < 1:
             raise InputError(
                 f"a window of {self.extent} does not fit an input of {tuple(grid)}; "

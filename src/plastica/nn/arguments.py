@@ -17,7 +17,9 @@ def per_axis(name: str, value: PerAxis, dims: int, least: int = 1) -> Shape:
     return values
 
 
-def check_finite(x: Map) -> None:
+def check_batch(x: Map) -> None:
     """One NaN would spread to every filter that it touches, so it is stopped at the door."""
+    if not len(x):
+        raise InputError("the batch is empty; pass at least one sample")
     if not kernels.backend(x).energy(x).isfinite():
         raise InputError("the batch holds NaN, infinite or overflowing values; remove or replace them")

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from plastica import kernels
 from plastica.errors import InputError
 from plastica.kernels import Map, Window
-from plastica.nn.arguments import PerAxis, check_finite, per_axis
+from plastica.nn.arguments import PerAxis, check_batch, per_axis
 from plastica.nn.conscience import Conscience, Form
 
 
@@ -108,7 +108,7 @@ class CompetitiveConv(nn.Module):
     @torch.no_grad()
     def statistics(self, batch: Tensor) -> Wins:
         """What `batch` would teach this layer. Nothing changes until `step`."""
-        check_finite(batch)
+        check_batch(batch)
         lessons: list[tuple[Any, Any]] = []
         self._compete(batch, lessons, activate=False)
         return lessons[0][1]
@@ -163,8 +163,6 @@ class CompetitiveConv(nn.Module):
                 taps_per_cell = math.prod(self.window.size) * math.prod(won.shape[2:]) / math.prod(x.shape[2:])
                 energy.append(backend.energy(part) * taps_per_cell)
         if lessons is not None:
-            if not len(x):
-                raise InputError("the batch is empty; learning needs at least one sample")
             lessons.append((self, Wins(sums, torch.stack(counts), torch.stack(energy)[:, None])))
         return _join(maps) if activate else x
 

@@ -95,7 +95,9 @@ def _call(module: nn.Module, x: Map, lessons: Lessons | None) -> Map:
     def listen(conv: Any, inputs: tuple[Any, ...]) -> None:
         conv._compete(inputs[0], lessons, activate=False)
 
-    hooks = [inner.register_forward_pre_hook(listen) for inner in module.modules() if isinstance(inner, CompetitiveConv)]
+    hooks = [
+        inner.register_forward_pre_hook(listen) for inner in module.modules() if isinstance(inner, CompetitiveConv)
+    ]
     try:
         return module(kernels.dense(x))
     finally:

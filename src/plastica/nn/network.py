@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from plastica import kernels
 from plastica.kernels import Map
 from plastica.nn import fusion
-from plastica.nn.arguments import check_finite
+from plastica.nn.arguments import check_batch
 
 
 class Network(nn.Sequential):
@@ -61,7 +61,7 @@ class Network(nn.Sequential):
         """`batch` in the weights' number type, once it is known to be finite."""
         weight = next(self.parameters(), None)
         batch = torch.as_tensor(batch, dtype=None if weight is None else weight.dtype)
-        check_finite(batch)
+        check_batch(batch)
         return batch
 
     def _needs_graph(self, x: Tensor) -> bool:

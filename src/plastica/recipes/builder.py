@@ -54,11 +54,13 @@ class _Builder:
             case schema.Competitive():
                 return self._competitive(layer)
             case schema.MaxPool():
-                self.grid = Window.pooling(self._each(layer.size), self._each(layer.stride or layer.size)).output(self.grid)
+                self.grid = Window.pooling(self._each(layer.size), self._each(layer.stride or layer.size)).output(
+                    self.grid
+                )
                 return [MaxPool(layer.size, layer.stride)]
             case schema.Convolution():
                 kind = (nn.Conv1d, nn.Conv2d, nn.Conv3d)[len(self.grid) - 1]
-                window = Window(*map(self._each, (layer.kernel, 1, layer.padding, 1)))
+                window = self._window(layer.kernel, padding=layer.padding)
                 self.grid = window.output(self.grid)
                 return [self._lecun(kind, layer.units, window.size, padding=layer.padding), nn.ReLU()]
             case schema.Dense():
@@ -72,6 +74,9 @@ class _Builder:
     def _each(self, value: int) -> Shape:
         return (value,) * len(self.grid)
 
+    def _window(self, size: int, stride: int = 1, padding: int = 0, dilation: int = 1) -> Window:
+        return Window(self._each(size), self._each(stride), self._each(padding), self._each(dilation))
+
     def _count(self, weights: int) -> None:
         self.weights += weights
         if self.weights > MOST_WEIGHTS:
@@ -79,7 +84,7 @@ class _Builder:
 
     def _competitive(self, layer: schema.Competitive) -> list[nn.Module]:
         branches = [self._branch(layer, kernel) for kernel in layer.kernels]
-        widest = Window(*map(self._each, (max(layer.kernels), layer.stride, layer.padding, layer.dilation)))
+        widest = self._window(max(layer.kernels), layer.stride, layer.padding, layer.dilation)
         self.channels, self.grid = layer.units * len(branches), widest.output(self.grid)
         if len(branches) == 1:
             return branches[0]

@@ -4,6 +4,7 @@ import difflib
 import os
 import tomllib
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -50,17 +51,24 @@ def _apply(table: Any, change: str) -> None:
     key, equals, written = (part.strip() for part in change.partition("="))
     if not equals:
         raise InputError(f"the setting {change!r} has no value; write KEY=VALUE, such as learning.steps=100")
-    try:
-        value = tomllib.loads(f"value = {written}")["value"]
-    except tomllib.TOMLDecodeError:
-        value = written
     *path, last = key.split(".")
     try:
         for step in path:
             table = table[int(step)] if isinstance(table, list) else table.setdefault(step, {})
-        table[int(last) if isinstance(table, list) else last] = value
+        table[int(last) if isinstance(table, list) else last] = _value(written)
     except (AttributeError, IndexError, TypeError, ValueError) as error:
-        raise InputError(f"the recipe has no place {key!r}; see `plastica recipes NAME`, and count layers from 0") from error
+        raise InputError(
+            f"the recipe has no place {key!r}; see `plastica recipes NAME`, and count layers from 0"
+        ) from error
+
+
+def _value(written: str) -> Any:
+    """A TOML value, a number as people type it, or else a bare word."""
+    with suppress(tomllib.TOMLDecodeError):
+        return tomllib.loads(f"value = {written}")["value"]
+    with suppress(ValueError):
+        return float(written)
+    return written
 
 
 def _explain(error: ValidationError) -> str:

@@ -48,7 +48,9 @@ def _rate(settings: Softmax, step: int) -> float:
     return settings.rate * factors[settings.schedule]
 
 
-def train_softmax(model: Model, settings: Softmax, data: Dataset, test: Dataset | None, random: np.random.Generator) -> None:
+def train_softmax(
+    model: Model, settings: Softmax, data: Dataset, test: Dataset | None, random: np.random.Generator
+) -> None:
     """Leaves the error curve in `model.notes`. The test data is only watched."""
     recipe = model.recipe
     fixed = not recipe.backpropagates

@@ -63,7 +63,9 @@ class Inputs(nn.Module):
             )
         if len(self.shape) > 2:
             peak, fitted = _peak(data) * self._scale(data.samples.dtype), float(self.peak)
-            if peak > OTHER_SCALE * max(fitted, 1) or (fitted > OTHER_SCALE and data.samples.dtype.kind == "f" and 0 < peak <= 1):
+            if peak > OTHER_SCALE * max(fitted, 1) or (
+                fitted > OTHER_SCALE and data.samples.dtype.kind == "f" and 0 < peak <= 1
+            ):
                 raise InputError(
                     f"{data.source}: its values reach {peak:g}, but the run was fitted on values up to {fitted:g}; "
                     "scale them as in training (8-bit pictures count as 0 to 1)"

@@ -36,7 +36,9 @@ def _check_vacant(path: Path, overwrite: bool) -> None:
     if path.resolve() == Path.cwd():
         raise InputError(f"{path}: it is the current folder; name a new folder for the run")
     names = {entry.name for entry in path.iterdir()} if path.exists() else set()
-    if others := sorted(names - {MANIFEST, WEIGHTS, *PICTURES, ".DS_Store", "Thumbs.db"} if MANIFEST in names else names):
+    if others := sorted(
+        names - {MANIFEST, WEIGHTS, *PICTURES, ".DS_Store", "Thumbs.db"} if MANIFEST in names else names
+    ):
         raise InputError(f"{path}: it holds {others[0]}, which is no part of a run; name a new or empty folder")
     if names and not overwrite:
         raise InputError(f"{path}: it already holds a run; name another folder, or replace it with --overwrite")

@@ -58,7 +58,9 @@ def row_of(column: int) -> int:
 
 
 @inlined
-def _copy(index: np.ndarray, one: int, shift: int, block_start: int, columns: np.ndarray, rows: np.ndarray, out: int) -> None:
+def _copy(
+    index: np.ndarray, one: int, shift: int, block_start: int, columns: np.ndarray, rows: np.ndarray, out: int
+) -> None:
     column = load(index, one, COPY)
     column = column + splat(shift, column)
     row = (column - splat(block_start, column)) * splat(SKEW, column) >> splat(7, column)

@@ -49,7 +49,10 @@ def _unite(
         for position in range(runs.shape[1]):
             stamp, origin = sample * runs.shape[1] + position, position * (high - low) - low
             for segment in range(len(runs)):
-                one, end = peek(starts, cells + runs[segment, position, 0]), peek(starts, cells + runs[segment, position, 1])
+                one, end = (
+                    peek(starts, cells + runs[segment, position, 0]),
+                    peek(starts, cells + runs[segment, position, 1]),
+                )
                 while one < end:
                     # Always write and sometimes keep: a branch here would be unpredictable.
                     c = peek(channel, one)
@@ -67,7 +70,9 @@ def unite(x: Sparse, window: Window, low: int, high: int) -> Sparse:
     per_cell = min(high - low, x.per_cell * math.prod(window.size))
     out = Sparse.empty(len(x), high - low, window.output(x.grid), per_cell)
     runs = segments(x.channels, x.grid, window)
-    run_ranges(_unite, len(x), 8 * out.index.size, x.index, x.starts, x.channels, runs, low, high, out.index, out.starts)
+    run_ranges(
+        _unite, len(x), 8 * out.index.size, x.index, x.starts, x.channels, runs, low, high, out.index, out.starts
+    )
     return out
 
 

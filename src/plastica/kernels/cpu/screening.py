@@ -91,7 +91,9 @@ def _pack(filters: np.ndarray, ladder: np.ndarray, start: int, width: int, table
 
 
 @inlined
-def _bound(sums: object, ones: int, ladder: np.ndarray, biases: np.ndarray, row: int, half: int) -> tuple[object, object]:
+def _bound(
+    sums: object, ones: int, ladder: np.ndarray, biases: np.ndarray, row: int, half: int
+) -> tuple[object, object]:
     """The lower and upper bounds on the scores of half a tile."""
     step = load(ladder, STEP + half, HALF)
     score = load(biases, row * TILE + half, HALF) + splat(ones, sums) * load(ladder, LOW + half, HALF) + step * sums
@@ -146,5 +148,8 @@ def screen(
                 floor = largest(if_greater(front_low, back_low, front_low, back_low))
                 ceiling = largest(if_greater(front_high, back_high, front_high, back_high))
                 limits[row, tile, patch, 0], limits[row, tile, patch, 1] = floor, ceiling
-                front_bits, back_bits = at_least(front_high, splat(floor, front)), at_least(back_high, splat(floor, back))
+                front_bits, back_bits = (
+                    at_least(front_high, splat(floor, front)),
+                    at_least(back_high, splat(floor, back)),
+                )
                 near[row, tile, patch] = front_bits | back_bits << HALF

@@ -69,7 +69,9 @@ def prefetch(_: Any, array: Any, offset: Any) -> Typed:
         address = _address(context, builder, signature, arguments, ir.IntType(8))
         function = ir.FunctionType(ir.VoidType(), [address.type, I32, I32, I32])
         read, keep, data = I32(0), I32(3), I32(1)
-        builder.call(cgutils.get_or_insert_function(builder.module, function, "llvm.prefetch.p0"), [address, read, keep, data])
+        builder.call(
+            cgutils.get_or_insert_function(builder.module, function, "llvm.prefetch.p0"), [address, read, keep, data]
+        )
 
     return types.none(array, offset), build
 
@@ -154,7 +156,9 @@ def rounded(_: Any, vector: Any) -> Typed:
 def as_floats(_: Any, vector: Any) -> Typed:
     """Unsigned integers as float32."""
     floats = Vector(types.float32, vector.lanes)
-    return floats(vector), lambda context, builder, _, arguments: builder.uitofp(*arguments, context.get_value_type(floats))
+    return floats(vector), lambda context, builder, _, arguments: builder.uitofp(
+        *arguments, context.get_value_type(floats)
+    )
 
 
 @intrinsic
@@ -184,7 +188,9 @@ def at_least(_: Any, a: Any, b: Any) -> Typed:
     """An integer with a bit for each lane, set where a ≥ b, lowest lane first."""
 
     def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return builder.zext(builder.bitcast(builder.fcmp_ordered(">=", *arguments), ir.IntType(a.lanes)), ir.IntType(64))
+        return builder.zext(
+            builder.bitcast(builder.fcmp_ordered(">=", *arguments), ir.IntType(a.lanes)), ir.IntType(64)
+        )
 
     return types.int64(a, a), build
 

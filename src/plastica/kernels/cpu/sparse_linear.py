@@ -8,7 +8,9 @@ from plastica.kernels.sparse import Sparse
 
 
 @kernel
-def _sum_rows(first: int, last: int, index: np.ndarray, starts: np.ndarray, weight: np.ndarray, out: np.ndarray) -> None:
+def _sum_rows(
+    first: int, last: int, index: np.ndarray, starts: np.ndarray, weight: np.ndarray, out: np.ndarray
+) -> None:
     for sample in range(first, last):
         for one in range(starts[sample, 1]):
             row = np.uint32(index[sample, one])

@@ -4,7 +4,7 @@ import numpy as np
 import torch
 
 from plastica.kernels.cpu.geometry import filter_rows
-from plastica.kernels.cpu.patches import Patches, row_of, patches_of
+from plastica.kernels.cpu.patches import Patches, patches_of, row_of
 from plastica.kernels.cpu.simd import load, peek, store, successor, transpose
 from plastica.kernels.cpu.threads import inlined, kernel, scratch
 from plastica.kernels.cpu.tiles import ROW_WORDS, eight_columns, for_each_tile, new_table, odd_row
@@ -35,7 +35,9 @@ def _pack(filters: np.ndarray, start: int, width: int, table: np.ndarray) -> Non
 
 
 @kernel
-def _add_rows(first: int, last: int, patches: Patches, filters: np.ndarray, table: np.ndarray, sums: np.ndarray) -> None:
+def _add_rows(
+    first: int, last: int, patches: Patches, filters: np.ndarray, table: np.ndarray, sums: np.ndarray
+) -> None:
     _, rows, bounds, blocks, width = patches
     for block in range(blocks):
         _pack(filters, block * width, width, table)

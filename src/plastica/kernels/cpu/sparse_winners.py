@@ -18,7 +18,7 @@ CONTESTS = 32768
 
 
 @inlined
-def _exact(columns: np.ndarray, begin: int, end: int, filters: np.ndarray, origin: int) -> float:
+def _exact(columns: np.ndarray, begin: int, end: int, filters: np.ndarray, origin: int) -> np.float32:
     a = b = c = d = np.float32(0)
     while begin + 3 < end:
         a += peek(filters, origin + peek(columns, begin))
@@ -91,5 +91,7 @@ def winners(x: Sparse, weight: torch.Tensor, window: Window, biases: np.ndarray)
     for_each_tile(screen_tile, patches, len(filters), TILE)
     won = np.empty((len(biases), patches.total), np.int32)
     for row, bias in enumerate(biases):
-        run_ranges(_settle, patches.total, 2 * len(patches.columns), patches, filters, bias, limits[row], near[row], won[row])
+        run_ranges(
+            _settle, patches.total, 2 * len(patches.columns), patches, filters, bias, limits[row], near[row], won[row]
+        )
     return won

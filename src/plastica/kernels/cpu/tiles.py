@@ -36,7 +36,7 @@ def eight_columns(filters: np.ndarray, unit: int, column: int, size: int) -> obj
 def odd_row(rows: np.ndarray, begin: int, end: int, table: np.ndarray) -> tuple[int, int]:
     """Rows are added in pairs. Returns the row left over, or else the row of zeros, and where the pairs begin."""
     odd, zeros = (end - begin) & 1, 8 * (len(table) - 1)
-    return zeros + odd * (np.int64(peek(rows, begin)) - zeros), begin + odd
+    return zeros + odd * (int(peek(rows, begin)) - zeros), begin + odd
 
 
 def for_each_tile(function: Callable[[int, int, slice], None], patches: Patches, units: int, lanes: int) -> None:

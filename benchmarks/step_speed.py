@@ -1,0 +1,69 @@
+"""A paper recipe's learning step and features, beside dense PyTorch on the same weights and batches.
+
+    python benchmarks/step_speed.py RECIPE DATA [--run RUN]
+
+"Early" is after 10 steps. "Late" is the finished RUN, or without one, the network after `--steps` steps under the
+adaptive conscience. That puts every unit to work, which is the densest and slowest state for sparse kernels.
+"""
+
+import argparse
+import copy
+from itertools import islice
+from pathlib import Path
+
+import numpy as np
+import torch
+from dense import DenseNetwork
+from timing import machine, seconds
+
+from plastica import data
+from plastica.recipes import catalogue
+from plastica.training import runs
+from plastica.training.batches import shuffled
+from plastica.training.model import Model
+
+
+def prepare(recipe, path):
+    """An untrained model, and its batches without end."""
+    dataset = data.read(path, data.Target((recipe.input.size,) * 2 if recipe.input.size else None))
+    model, random = Model(recipe, dataset.shape, np.arange(2), 0), np.random.default_rng(0)
+    model.inputs.fit(dataset)
+    order = shuffled(len(dataset), recipe.learning.batch, random)
+    return model, (model.inputs(dataset.samples[rows], random) for rows in order)
+
+
+def compare(stage, network, batches):
+    ours, dense = copy.deepcopy(network), DenseNetwork(network)
+    x = next(batches)
+    agreement = torch.isclose(ours(x), dense(x), atol=1e-4).float().mean()
+    assert agreement > 0.999, f"the two networks agree on only {agreement:.2%} of features"
+    for job, fast, slow in (("features", ours, dense), ("learning", ours.learn, dense.learn)):
+        ready = list(islice(batches, 21))
+        a = seconds(lambda fast=fast, ready=iter(ready): fast(next(ready)), 20)  # noqa: B008
+        b = seconds(lambda slow=slow, ready=iter(ready): slow(next(ready)), 3 if a > 0.02 else 20)  # noqa: B008
+        print(f"| {stage} | {job} | {a * 1e3:.1f} | {b * 1e3:.0f} | {b / a:.1f}x |", flush=True)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("recipe")
+    parser.add_argument("data", type=Path)
+    parser.add_argument("--run", type=Path)
+    parser.add_argument("--steps", type=int, default=300)
+    options = parser.parse_args()
+    model, batches = prepare(catalogue.load(options.recipe), options.data)
+    print(f"{options.recipe}: {machine()}\n| when | job | plastica (ms) | dense (ms) | ratio |\n|---|---|---|---|---|")
+    compare("early", model.network.fit(islice(batches, 10)), batches)
+    if options.run:
+        late = runs.read(options.run).network.state_dict()
+    else:
+        busy = catalogue.load(options.recipe, ["learning.conscience=adaptive"])
+        late = (
+            Model(busy, model.inputs.shape, model.classes, 0).network.fit(islice(batches, options.steps)).state_dict()
+        )
+    model.network.load_state_dict(late)
+    compare("late", model.network, batches)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,66 @@
+import contextlib
+import gzip
+import sys
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import HealthCheck, settings
+from PIL import Image
+
+from plastica import cli, kernels
+from plastica.data.digits import demo_digits
+
+settings.register_profile("seeded", derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    torch.manual_seed(0)
+
+
+@pytest.fixture(params=["reference", "cpu"])
+def each_backend(request):
+    with kernels.reference_only() if request.param == "reference" else contextlib.nullcontext():
+        yield
+
+
+@pytest.fixture(scope="session")
+def digits():
+    """(training, test)"""
+    return demo_digits()
+
+
+def write_idx(path, array, code=0x08):
+    header = bytes([0, 0, code, array.ndim]) + np.array(array.shape, ">u4").tobytes()
+    content = header + array.astype(array.dtype.newbyteorder(">")).tobytes()
+    path.write_bytes(gzip.compress(content) if path.suffix == ".gz" else content)
+    return path
+
+
+@pytest.fixture(scope="session")
+def digit_folders(digits, tmp_path_factory):
+    """The digits 0 to 2 at 16×16 pixels, in train/ and test/ class folders."""
+    root = tmp_path_factory.mktemp("digits")
+    for split, data in zip(("train", "test"), digits, strict=True):
+        for number in np.flatnonzero(data.labels < 3)[:150]:
+            folder = root / split / ("zero", "one", "two")[data.labels[number]]
+            folder.mkdir(parents=True, exist_ok=True)
+            Image.fromarray(data.samples[number, 0]).resize((16, 16)).save(folder / f"{number:04}.png")
+    return root
+
+
+@pytest.fixture
+def plastica(monkeypatch, capsys):
+    """Runs the command line in this process."""
+
+    def run(*arguments):
+        monkeypatch.setattr(sys, "argv", ["plastica", *map(str, arguments)])
+        with pytest.raises(SystemExit) as stop:
+            cli.main()
+        out, err = capsys.readouterr()
+        return SimpleNamespace(status=stop.value.code, out=out, err=err)
+
+    return run
