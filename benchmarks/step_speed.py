@@ -27,7 +27,7 @@ def prepare(recipe, path):
     """An untrained model, and its batches without end."""
     dataset = data.read(path, data.Target((recipe.input.size,) * 2 if recipe.input.size else None))
     model, random = Model(recipe, dataset.shape, np.arange(2), 0), np.random.default_rng(0)
-    model.inputs.fit(dataset)
+    model.inputs.fit([dataset])
     order = shuffled(len(dataset), recipe.learning.batch, random)
     return model, (model.inputs(dataset.samples[rows], random) for rows in order)
 

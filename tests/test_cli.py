@@ -7,13 +7,14 @@ import sys
 
 import numpy as np
 import pytest
+import torch
 from conftest import write_idx
 from PIL import Image
 
 from plastica.cli.output import write_predictions
 from plastica.training import runs
 
-QUICK = ["--recipe", "paper-mnist-tuned", "--set", "learning.steps=5", "--set", "readout.steps=200"]
+QUICK = ["--recipe", "fast", "--set", "learning.steps=3"]
 
 
 @pytest.fixture
@@ -51,6 +52,18 @@ def test_fit_evaluate_predict_and_embed_agree(plastica, digit_folders, tmp_path)
     assert model.classes[logits.argmax(1)].tolist() == [row["label"] for row in rows]
 
 
+def test_a_new_readout_on_an_old_runs_features(plastica, run, digit_folders, tmp_path):
+    for name, source in (("round", "zero"), ("straight", "one")):
+        shutil.copytree(digit_folders / "test" / source, tmp_path / "new" / name)
+    command = "fit", tmp_path / "new", "--from", run, "-o", tmp_path / "second"
+    assert_refused(plastica(*command, "--set", "layers.1.units=8"), "--from keeps")
+    assert plastica(*command, "--set", "readout.penalty=10").status == 0
+    old, new = runs.read(run), runs.read(tmp_path / "second")
+    assert (new.classes.tolist(), new.notes["penalty"]) == (["round", "straight"], 10)
+    assert all(map(torch.equal, old.network.state_dict().values(), new.network.state_dict().values()))
+    assert plastica("predict", tmp_path / "second", digit_folders / "train" / "zero").out.count("straight") == 0
+
+
 def test_classes_match_by_name(plastica, run, digit_folders, tmp_path):
     shutil.copytree(digit_folders / "test" / "zero", tmp_path / "some" / "zero")
     assert json.loads(plastica("evaluate", run, tmp_path / "some", "--json").out)["accuracy"] > 0.85
@@ -71,7 +84,8 @@ def test_bad_input_leaves_nothing_behind(plastica, digit_folders, tmp_path):
         ([train, "--recipe", "nameless"], "no such recipe"),
         ([train, "--device", "abacus"], "abacus"),
         ([train, "--test", other], "(1, 9, 9)"),
-        ([other], "does not fit"),
+        ([other, "--recipe", "paper-mnist"], "does not fit"),
+        ([train, "--test", train, "--unlabelled", digit_folders], "no fair test"),
         ([train / "one"], "no labels"),
         ([tmp_path / "one"], "only one class"),
     ]:

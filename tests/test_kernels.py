@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from torch.testing import assert_close
 
-from plastica.kernels import Window, cpu, reference
+from plastica.kernels import Smoothing, Window, cpu, reference
 
 
 def sparse_map(samples, channels, grid, layers):
@@ -51,7 +51,8 @@ def assert_winners(x, weight, window, biases):
 def test_winners_and_responses(case):
     x, weight, window = case
     assert_winners(x, weight, window, torch.stack([torch.zeros(len(weight)), torch.randn(len(weight))]))
-    assert_close(cpu.responses(x, weight, window), reference.responses(x.to_dense(), weight, window), atol=1e-4, rtol=0)
+    expected = reference.responses(x.to_dense().double(), weight.double(), window).float()
+    assert_close(cpu.responses(x, weight, window), expected, atol=1e-5 * weight[0].numel() ** 0.5, rtol=1e-5)
 
 
 @given(cases())
@@ -112,6 +113,18 @@ def test_units_far_closer_than_the_screen_can_tell():
     assert_winners(x, weight, square(3), torch.zeros(1, 200))
 
 
+@given(cases(), st.integers(1, 5), st.sampled_from([1, 2]), st.booleans())
+@settings(max_examples=60)
+def test_graded_activation_and_smooth_pooling(case, points, power, root):
+    x, weight, window = case
+    smoothing = Smoothing(tuple(range(points, points + len(window.size))), 0.4, 0.9, root)
+    x, bias = x.to_dense(), torch.randn(len(weight))
+    arguments, close = (x, weight, window, 0.3, power, smoothing), {"atol": 2e-3, "rtol": 1e-4}
+    assert_close(cpu.rectified_pool(*arguments), reference.rectified_pool(*arguments), **close)
+    assert_close(cpu.smooth_pool(x, smoothing), reference.smooth_pool(x, smoothing), **close)
+    assert_close(cpu.responses(x, weight, window, bias), reference.responses(x, weight, window, bias), **close)
+
+
 def test_linear():
     x, weight, change = cpu.flatten(sparse_map(5, 9, (3, 4), 2)), torch.randn(216, 7), torch.randn(5, 7)
     assert_close(cpu.linear(x, weight), x.to_dense() @ weight)
@@ -123,6 +136,16 @@ def test_linear():
 def test_parity_holds_on_a_processor_with_no_extensions(tmp_path):
     """LLVM then splits every vector into 128-bit registers, as it does on Arm."""
     environment = os.environ | {"NUMBA_CPU_NAME": "generic", "NUMBA_CPU_FEATURES": "", "NUMBA_CACHE_DIR": str(tmp_path)}
-    command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", __file__, "-k", "ties or large_filters"]
+    command = [
+        sys.executable,
+        "-m",
+        "pytest",
+        "-q",
+        "-p",
+        "no:cacheprovider",
+        __file__,
+        "-k",
+        "ties or large_filters or graded",
+    ]
     done = subprocess.run(command, env=environment, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout

@@ -15,8 +15,11 @@ from plastica.nn import (
     CompetitiveConv,
     CompetitiveConv1d,
     Conscience,
+    GaussianPool,
     MaxPool,
     Network,
+    Rectify,
+    Whitening,
     WinnersShareAll,
     WinnerTakesAll,
 )
@@ -112,6 +115,53 @@ def test_a_call_changes_nothing_and_sees_changed_weights():
     assert_close(net(x), nn.Sequential(*net)(x))
 
 
+def test_a_signed_unit_learns_from_both_polarities(each_backend):
+    """Unit 0 wins (4, 3) and (−4, −3): two patches of length 5 between two units, so rate 1 divides by 5."""
+    conv = CompetitiveConv1d(2, 2, 1, rate=1, signed=True, relative=True, conscience=None)
+    conv.weight.copy_(torch.eye(2)[..., None])
+    conv.learn(torch.tensor([[[4.0, -4], [3, -3]]]))
+    assert_close(conv.weight[..., 0], nn.functional.normalize(torch.tensor([[1 + 8 / 5, 6 / 5], [0, 1]])))
+
+
+def test_whitening_decorrelates_and_its_statistics_add_up():
+    x, layer = 7 + torch.randn(40, 2, 9, 9).cumsum(2), Whitening(2, 6, 2, floor=0)
+    layer.step(layer.statistics(x[:10]) + layer.statistics(x[10:]))
+    y = layer(x).movedim(1, -1).flatten(0, 2)
+    assert_close(y.T @ y / len(y), torch.eye(6), atol=1e-3, rtol=0)
+
+
+def graded():
+    return Network(
+        Whitening(2, 6, 3),
+        CompetitiveConv(6, 8, 1, rate=1, signed=True, relative=True, conscience=None),
+        Rectify(0.2),
+        GaussianPool(4, root=True),
+        Whitening(16, 5, 2, padding=1, power=0),
+        CompetitiveConv(5, 8, 1, rate=1, signed=True, relative=True),
+        Rectify(power=2),
+        GaussianPool(2),
+        steps=4,
+    )
+
+
+def test_stages_agree_between_paths_and_whitening_then_stays_frozen():
+    fast, batches = graded(), list(torch.randn(3, 20, 2, 9, 9).cumsum(3))
+    plain = copy.deepcopy(fast)
+    fast.fit(iter(batches))
+    with kernels.reference_only():
+        plain.fit(batches)
+    assert_close(fast(batches[0]), nn.Sequential(*plain)(batches[0]), atol=1e-3, rtol=1e-3)
+    before = copy.deepcopy(fast)
+    fast.learn(batches[0])
+    assert [torch.equal(fast[i].weight, before[i].weight) for i in (0, 1, 4, 5)] == [True, False, True, False]
+
+
+def test_a_first_step_fits_the_whitening_and_a_blank_batch_gives_no_nan():
+    net, x = graded(), torch.ones(2, 2, 9, 9)
+    net.learn(x)
+    assert net[0].frozen and net[4].frozen and net(x).isfinite().all()
+
+
 def test_winners_share_all_by_rank():
     shares = WinnersShareAll(2)(torch.tensor([[[1.0], [5], [1], [0]]]))
     assert_close(shares.flatten(), torch.tensor([1, 2, 0, 0]) / math.sqrt(5))
@@ -131,12 +181,13 @@ def test_gradients_pass_through_the_winners():
     assert_close(x.grad[0], conv.weight[y.argmax()])
 
 
-def test_export_and_saving():
-    net, x = deep(), torch.randn(2, 2, 9, 9)
+@pytest.mark.parametrize("make", [deep, graded])
+def test_export_and_saving(make):
+    net, x = make(), torch.randn(2, 2, 9, 9)
     assert_close(torch.export.export(net, (x,)).module()(x), net(x))
     torch.save(net.state_dict(), file := io.BytesIO())
     file.seek(0)
-    other = deep()
+    other = make()
     other.load_state_dict(torch.load(file))
     assert torch.equal(other(x), net(x))
 

@@ -27,6 +27,16 @@ def test_networks_have_the_papers_sizes(name, shape, features):
     assert net(x).shape == (2, features)
 
 
+@pytest.mark.parametrize("name", ["fast", "default", "large"])
+@pytest.mark.parametrize(
+    "shape", [(1, 8, 8), (3, 32, 32), (5, 512, 300), (1, 2, 90), (1, 1), (3, 9000), (1, 28, 28, 28)]
+)
+def test_self_sizing_recipes_fit_any_shape_within_their_width(name, shape):
+    widest = plastica.network(name, (3, 32, 32))(torch.zeros(1, 3, 32, 32)).shape[1]
+    few, many = (plastica.network(name, shape, samples=count)(torch.rand(1, *shape)) for count in (20, 10**7))
+    assert few.isfinite().all() and few.shape[1] <= many.shape[1] <= widest
+
+
 def test_steps_shrink_for_each_convolution_counted_back_from_the_last():
     convs = [m for m in plastica.network("paper-mnist", (1, 28, 28)).modules() if isinstance(m, CompetitiveConv)]
     assert [conv.rate for conv in convs] == pytest.approx([0.64e-4, 0.8e-4, 1e-4])

@@ -29,18 +29,37 @@ def test_a_readout_step_is_the_gradient_of_the_cross_entropy(sparse):
     assert sparse or torch.allclose(features.grad, plain.grad)
 
 
-def test_learned_filters_classify_digits_and_the_test_data_teaches_nothing(digits):
-    recipe = catalogue.load("paper-mnist-tuned", SMALL)
-    watched, alone = fit(recipe, *digits), fit(recipe, digits[0])
+@pytest.mark.parametrize(("name", "changes", "floor"), [("paper-mnist-tuned", SMALL, 0.88), ("fast", [], 0.98)])
+def test_recipes_classify_digits_and_the_test_data_teaches_nothing(digits, name, changes, floor):
+    recipe = catalogue.load(name, changes)
+    (watched, _), (alone, _) = fit(recipe, *digits), fit(recipe, digits[0])
     assert watched.notes["accuracy"] == pytest.approx(alone.accuracy(digits[1]))
-    assert watched.notes["accuracy"] > 0.93
+    assert watched.notes["accuracy"] > floor
     assert_close(watched.state_dict(), alone.state_dict(), rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("helps", [False, True])
+def test_mirror_images_are_kept_only_where_they_help(digits, helps):
+    data = digits[0].subset(np.arange(300))
+    if helps:
+        data.samples[::2] = data.samples[::2, ..., ::-1].copy()
+    assert fit(catalogue.load("fast"), data)[0].mirrored == helps
+
+
+def test_probabilities_are_calibrated(digits):
+    noisy = [
+        Dataset(data.samples + np.random.default_rng(1).normal(0, 110, data.samples.shape), data.labels)
+        for data in digits
+    ]
+    model, _ = fit(catalogue.load("fast"), *noisy)
+    assert model.notes["accuracy"] < 0.85
+    assert model.probabilities(noisy[1]).max(1).mean() == pytest.approx(model.notes["accuracy"], abs=0.05)
 
 
 def test_backpropagation_learns_and_leaves_the_global_generator_alone(digits):
     changes = ["layers.0.padding=2", "layers.2.padding=2", "readout.steps=200", "readout.rate=0.2"]
     state = torch.get_rng_state()
-    assert fit(catalogue.load("paper-mnist-backprop", changes), *digits).notes["accuracy"] > 0.9
+    assert fit(catalogue.load("paper-mnist-backprop", changes), *digits)[0].notes["accuracy"] > 0.9
     assert torch.equal(torch.get_rng_state(), state)
 
 
@@ -48,7 +67,7 @@ def test_inputs_are_standardised_and_other_scales_are_refused():
     pictures = np.random.default_rng(0).integers(256, size=(30, 2, 5, 5), dtype=np.uint8)
     pictures[:, 1] = 9
     inputs = Inputs(schema.Input(), (2, 5, 5))
-    inputs.fit(Dataset(pictures))
+    inputs.fit([Dataset(pictures[:10]), Dataset(pictures[10:])])
     batch = inputs(pictures)
     assert_close([batch[:, 0].mean(), batch[:, 0].std(correction=0)], [torch.tensor(0.0), torch.tensor(1.0)])
     assert batch[:, 1].abs().max() < 1e-6

@@ -7,12 +7,18 @@ from plastica.errors import InputError
 
 if TYPE_CHECKING:
     from plastica import nn
+    from plastica.estimators import CompetitiveClassifier, CompetitiveFeatures, load
     from plastica.recipes.builder import network
 
-__all__ = ["InputError", "network", "nn"]
+__all__ = ["CompetitiveClassifier", "CompetitiveFeatures", "InputError", "load", "network", "nn"]
 
 # Imported on first use, so that `plastica --help` does not wait for torch.
-_HOMES = {"network": "plastica.recipes.builder"}
+_HOMES = {
+    "CompetitiveClassifier": "plastica.estimators",
+    "CompetitiveFeatures": "plastica.estimators",
+    "load": "plastica.estimators",
+    "network": "plastica.recipes.builder",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -9,13 +9,13 @@ Item = TypeVar("Item")
 
 
 class Tracker(Protocol):
-    def __call__(self, items: Iterable[Item], description: str, total: int) -> Iterable[Item]: ...
+    def __call__(self, items: Iterable[Item], description: str, total: int | None) -> Iterable[Item]: ...
 
 
 _tracker: ContextVar[Tracker | None] = ContextVar("tracker", default=None)
 
 
-def track(items: Iterable[Item], description: str, total: int) -> Iterable[Item]:
+def track(items: Iterable[Item], description: str, total: int | None) -> Iterable[Item]:
     """`items`, through the current tracker if there is one."""
     tracker = _tracker.get()
     return items if tracker is None else tracker(items, description, total)

@@ -38,6 +38,12 @@ def fit(
     data: Data,
     output: Annotated[Path, typer.Option("--output", "-o", metavar="RUN", help="The folder to make.")],
     test: Annotated[Path | None, typer.Option(metavar="DATA", help="Data to score, and never to learn from.")] = None,
+    unlabelled: Annotated[
+        Path | None, typer.Option(metavar="DATA", help="More samples, whose labels are not used.")
+    ] = None,
+    donor: Annotated[
+        Path | None, typer.Option("--from", metavar="RUN", help="Keep this run's features, and fit only a readout.")
+    ] = None,
     recipe: Annotated[str | None, typer.Option(metavar="NAME|FILE.toml", help="See `plastica recipes`.")] = None,
     settings: Annotated[list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Change the recipe.")] = None,
     seed: Annotated[int, typer.Option(min=0, max=2**63 - 1, help="The same seed gives the same run.")] = 0,
@@ -48,7 +54,7 @@ def fit(
     """Learn features and a readout from class folders or an IDX file, and save the run."""
     from plastica.cli import commands
 
-    commands.fit(data, output, test, recipe, settings or [], seed, device, overwrite, as_json)
+    commands.fit(data, output, test, unlabelled, donor, recipe, settings or [], seed, device, overwrite, as_json)
 
 
 @app.command()

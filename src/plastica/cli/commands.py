@@ -7,17 +7,16 @@ from pathlib import Path
 
 import numpy as np
 
-from plastica import data, kernels
+from plastica import data
 from plastica.cli import output
 from plastica.data import Target
 from plastica.errors import InputError
 from plastica.files import staged
 from plastica.recipes import catalogue
+from plastica.recipes.schema import Recipe
 from plastica.training import fitting, runs
 from plastica.training.devices import usable
 from plastica.training.model import Model
-
-DEMO_SETTINGS = ["layers.1.size=2", "layers.1.stride=1", "learning.steps=1000", "readout.steps=3000"]
 
 
 def demo(path: Path | None, overwrite: bool) -> None:
@@ -26,7 +25,7 @@ def demo(path: Path | None, overwrite: bool) -> None:
     started = time.perf_counter()
     path = path or Path(tempfile.mkdtemp(prefix="plastica-demo-"))
     with output.progress(), runs.new_run(path, overwrite) as folder:
-        model = fitting.fit(catalogue.load(catalogue.DEFAULT, DEMO_SETTINGS), *demo_digits())
+        model, _ = fitting.fit(catalogue.load(catalogue.DEFAULT), *demo_digits())
         _save(model, folder)
     _summarise(model, path, started, as_json=False)
     print("Open filters.png in that folder to see what it learned. Next: plastica fit YOUR_PICTURES -o run")
@@ -36,6 +35,8 @@ def fit(
     source: Path,
     path: Path,
     test_source: Path | None,
+    unlabelled_source: Path | None,
+    donor: Path | None,
     name: str | None,
     settings: list[str],
     seed: int,
@@ -44,19 +45,37 @@ def fit(
     as_json: bool,
 ) -> None:
     started = time.perf_counter()
-    recipe, device = catalogue.load(name or catalogue.DEFAULT, settings), usable(device)
-    for folder in filter(None, (source, test_source)):
+    start, target = _from_run(donor, name, settings) if donor else _from_recipe(name or catalogue.DEFAULT, settings)
+    device = usable(device)
+    for folder in filter(None, (source, test_source, unlabelled_source)):
         if path.resolve().is_relative_to(folder.resolve()):
             raise InputError(
                 f"{path}: it lies inside the data, where it would be read as a class; put the run elsewhere"
             )
+    if test_source and unlabelled_source and test_source.resolve().is_relative_to(unlabelled_source.resolve()):
+        raise InputError(f"{test_source}: it is also given as unlabelled data, so it is no fair test; keep them apart")
     with output.progress(), runs.new_run(path, overwrite) as folder:
-        size = (recipe.input.size,) * 2 if recipe.input.size else None
-        training = data.read(source, Target(size, recipe.input.longest_side))
-        test = data.read(test_source, Target(training.shape[1:], channels=training.shape[0])) if test_source else None
-        model = fitting.fit(recipe, training, test, seed, device)
+        training = data.read(source, target)
+        alike = Target(training.shape[1:], channels=training.shape[0])
+        test, unlabelled = (data.read(other, alike) if other else None for other in (test_source, unlabelled_source))
+        model, _ = fitting.fit(start, training, test, unlabelled, seed=seed, device=device)
         _save(model, folder)
     _summarise(model, path, started, as_json)
+
+
+def _from_recipe(name: str, settings: list[str]) -> tuple[Recipe | Model, Target]:
+    recipe = catalogue.load(name, settings)
+    return recipe, Target((recipe.input.size,) * 2 if recipe.input.size else None, recipe.input.longest_side)
+
+
+def _from_run(run: Path, name: str | None, settings: list[str]) -> tuple[Recipe | Model, Target]:
+    if name or not all(setting.strip().startswith(("readout", "input.mirror")) for setting in settings):
+        raise InputError(
+            "--from keeps the run's features; leave out --recipe, and --set only readout keys or input.mirror"
+        )
+    donor = runs.read(run)
+    donor.recipe = catalogue.revise(donor.recipe.model_dump(), settings, str(run))
+    return donor, donor.target
 
 
 def _save(model: Model, folder: Path) -> None:
@@ -67,7 +86,7 @@ def _save(model: Model, folder: Path) -> None:
 
 
 def _summarise(model: Model, path: Path, started: float, as_json: bool) -> None:
-    notes = {name: value for name, value in model.notes.items() if name != "curve"}
+    notes = {name: value for name, value in model.notes.items() if name not in ("curve", "penalty")}
     facts = {"run": str(path), "classes": len(model.classes), "features": model.width, **notes}
     output.result(facts | {"seconds": round(time.perf_counter() - started, 1)}, as_json)
 
@@ -114,5 +133,5 @@ def embed(run: Path, source: Path, path: Path, device: str) -> None:
         with staged(path) as new, new.open("wb") as file:
             header = {"descr": np.dtype(np.float32).str, "fortran_order": False, "shape": (len(dataset), model.width)}
             np.lib.format.write_array_header_1_0(file, header)
-            for _, features in model.features(dataset):
-                file.write(kernels.dense(features).contiguous().numpy(force=True).data)
+            for _, features in model.dense_features(dataset):
+                file.write(features.contiguous().numpy(force=True).data)

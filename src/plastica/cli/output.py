@@ -27,12 +27,12 @@ def progress() -> Iterator[None]:
         *columns, console=console, refresh_per_second=4, redirect_stdout=False, disable=not console.is_terminal
     )
 
-    def tracker(items: Iterable[Item], description: str, total: int) -> Iterator[Item]:
+    def tracker(items: Iterable[Item], description: str, total: int | None) -> Iterator[Item]:
         task = bars.add_task(description, total=total)
         started = logged = time.monotonic()
         for done, item in enumerate(items, 1):
             bars.advance(task)
-            if not console.is_terminal and time.monotonic() - logged > SECONDS_BETWEEN_LOG_LINES:
+            if total and not console.is_terminal and time.monotonic() - logged > SECONDS_BETWEEN_LOG_LINES:
                 logged = time.monotonic()
                 left = timedelta(seconds=round((logged - started) * (total - done) / done))
                 console.print(f"{description}: {done / total:.0%}, {left} left")

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -35,6 +36,14 @@ class Dataset:
     def shape(self) -> tuple[int, ...]:
         """Of one sample."""
         return self.samples.shape[1:]
+
+    @cached_property
+    def peak(self) -> float:
+        """The largest magnitude."""
+        return max(float(self.samples.max()), -float(self.samples.min()))
+
+    def subset(self, rows: np.ndarray) -> "Dataset":
+        return Dataset(self.samples[rows], None if self.labels is None else self.labels[rows], source=self.source)
 
     def name(self, index: int) -> str:
         return str(index) if self.names is None else self.names[index]

@@ -9,9 +9,9 @@ import torch
 
 from plastica.kernels import cpu, reference
 from plastica.kernels.sparse import Map, Sparse
-from plastica.kernels.window import Shape, Window
+from plastica.kernels.window import Shape, Smoothing, Window
 
-__all__ = ["Map", "Shape", "Sparse", "Window", "backend", "dense", "reference", "reference_only"]
+__all__ = ["Map", "Shape", "Smoothing", "Sparse", "Window", "backend", "dense", "reference", "reference_only"]
 
 _reference_only = ContextVar("reference_only", default=False)
 

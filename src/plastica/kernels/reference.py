@@ -4,16 +4,16 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from plastica.kernels.window import Window
+from plastica.kernels.window import Smoothing, Window
 
 NEGLIGIBLE = 1e-15
 """Weights that decay below this become zero, before they turn into subnormal numbers, which are slow."""
 
 
-def responses(x: Tensor, weight: Tensor, window: Window, groups: int = 1) -> Tensor:
+def responses(x: Tensor, weight: Tensor, window: Window, bias: Tensor | None = None, groups: int = 1) -> Tensor:
     """u_k = w_k · z for every unit k and patch z: (samples, units, *positions)."""
     convolve = (F.conv1d, F.conv2d, F.conv3d)[len(window.size) - 1]
-    return convolve(x, weight, None, window.stride, window.padding, window.dilation, groups)
+    return convolve(x, weight, bias, window.stride, window.padding, window.dilation, groups)
 
 
 def winners(x: Tensor, weight: Tensor, window: Window, biases: Tensor) -> Tensor:
@@ -64,6 +64,24 @@ def max_pool(x: Tensor, window: Window) -> Tensor:
     return pool(x, window.size, window.stride, ceil_mode=window.round_up)
 
 
+def rectify(u: Tensor, threshold: float, power: int) -> Tensor:
+    """max(u − threshold, 0)^power for every channel, then the same for −u."""
+    return (torch.cat([u, -u], dim=1) - threshold).relu() ** power
+
+
+def smooth_pool(x: Tensor, smoothing: Smoothing) -> Tensor:
+    for matrix in smoothing.matrices(tuple(map(int, x.shape[2:]))):
+        x = x.movedim(2, -1) @ x.new_tensor(matrix.T)
+    # The floor keeps the root's slope finite.
+    return x.clamp_min(NEGLIGIBLE**2).sqrt() if smoothing.root else x
+
+
+def rectified_pool(
+    x: Tensor, weight: Tensor, window: Window, threshold: float, power: int, smoothing: Smoothing
+) -> Tensor:
+    return smooth_pool(rectify(responses(x, weight, window), threshold, power), smoothing)
+
+
 def crop(x: Tensor, margins: tuple[int, ...]) -> Tensor:
     """Drop `margins` cells from both ends of each spatial axis."""
     return x[(..., *[slice(margin, -margin or None) for margin in margins])]
@@ -77,6 +95,10 @@ def split(x: Tensor, groups: int) -> list[Tensor]:
 def concatenate(maps: list[Tensor]) -> Tensor:
     """Along the channels."""
     return torch.cat(maps, dim=1)
+
+
+def average(a: Tensor, b: Tensor) -> Tensor:
+    return (a + b) / 2
 
 
 def flatten(x: Tensor) -> Tensor:

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+import numpy as np
+
 from plastica.errors import InputError
 
 Shape = tuple[int, ...]
@@ -40,3 +42,26 @@ class Window:
                 "use larger samples, or smaller kernels and pools"
             )
         return tuple(positions)
+
+
+@dataclass(frozen=True)
+class Smoothing:
+    """Gaussian averages around the points of a `grid` that is stretched over the input, and their `root` if asked.
+
+    `width` is the Gaussians' deviation in cells of the grid. A `span` under 1 draws the points towards the centre.
+    """
+
+    grid: Shape
+    width: float
+    span: float
+    root: bool
+
+    def matrices(self, sizes: Shape) -> list[np.ndarray]:
+        """For each axis, the (points, input cells) weights. They are cut off at 2.5 deviations, and sum to 1."""
+        matrices = []
+        for points, cells in zip(self.grid, sizes, strict=True):
+            centres = (np.arange(points) + 0.5 - points / 2) * cells / points * self.span
+            distance = (np.arange(cells) + 0.5 - cells / 2 - centres[:, None]) / max(self.width * cells / points, 0.25)
+            weights = np.exp(-(distance**2) / 2) * (np.abs(distance) <= 2.5)
+            matrices.append(weights / weights.sum(1, keepdims=True))
+        return matrices

@@ -1,11 +1,12 @@
 """Torch modules for 1, 2 or 3 spatial dimensions. Each takes and returns an ordinary tensor."""
 
-from plastica.nn.activations import WinnersShareAll, WinnerTakesAll
+from plastica.nn.activations import Rectify, WinnersShareAll, WinnerTakesAll
 from plastica.nn.branches import Branches
 from plastica.nn.competitive import CompetitiveConv, CompetitiveConv1d, CompetitiveConv2d, CompetitiveConv3d
 from plastica.nn.conscience import Conscience
 from plastica.nn.network import Network
-from plastica.nn.pooling import MaxPool
+from plastica.nn.pooling import GaussianPool, MaxPool
+from plastica.nn.whitening import Whitening
 
 __all__ = [
     "Branches",
@@ -14,8 +15,11 @@ __all__ = [
     "CompetitiveConv2d",
     "CompetitiveConv3d",
     "Conscience",
+    "GaussianPool",
     "MaxPool",
     "Network",
+    "Rectify",
+    "Whitening",
     "WinnerTakesAll",
     "WinnersShareAll",
 ]

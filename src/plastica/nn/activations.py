@@ -1,8 +1,9 @@
-"""Competition as an activation function. Ties go to the lowest channel, and gradients pass through the winners."""
+"""Activations. Among winners, ties go to the lowest channel, and gradients pass through those that win."""
 
 import torch
 from torch import Tensor, nn
 
+from plastica import kernels
 from plastica.errors import InputError
 
 
@@ -44,3 +45,19 @@ class WinnersShareAll(nn.Module):
         ranks = torch.arange(order.shape[2], 0, -1, dtype=x.dtype, device=x.device)
         shares = (ranks / ranks.norm()).view(-1, *[1] * (x.ndim - 2)).expand_as(order)
         return _through_winners(torch.zeros_like(u).scatter(2, order, shares), u).flatten(1, 2)
+
+
+class Rectify(nn.Module):
+    """A graded activation for both polarities: max(±u − threshold, 0) ^ power. It doubles the channels, + first."""
+
+    def __init__(self, threshold: float = 0.0, power: int = 1) -> None:
+        super().__init__()
+        if power not in (1, 2):
+            raise InputError(f"power={power} is not valid; use 1 or 2")
+        self.threshold, self.power = threshold, power
+
+    def extra_repr(self) -> str:
+        return f"threshold={self.threshold}, power={self.power}"
+
+    def forward(self, x: Tensor) -> Tensor:
+        return kernels.reference.rectify(x, self.threshold, self.power)

@@ -2,9 +2,11 @@
 
 from collections.abc import Sequence
 
+import torch
+
 from plastica import kernels
 from plastica.errors import InputError
-from plastica.kernels import Map, Shape
+from plastica.kernels import Map, Shape, Window
 
 PerAxis = int | Sequence[int]
 
@@ -15,6 +17,33 @@ def per_axis(name: str, value: PerAxis, dims: int, least: int = 1) -> Shape:
     if len(values) != dims or min(values) < least:
         raise InputError(f"{name}={value} is not valid; give one integer of at least {least}, or {dims} of them")
     return values
+
+
+def window_from(size: PerAxis, stride: PerAxis, padding: PerAxis, dilation: PerAxis, dims: int | None) -> Window:
+    """The number of spatial dimensions is `dims`, or else the length of `size`, or else 2."""
+    if dims is None:
+        dims = len(size) if isinstance(size, Sequence) else 2
+    if dims not in (1, 2, 3):
+        raise InputError(f"a layer cannot have {dims} spatial dimensions; use 1, 2 or 3")
+    return Window(
+        per_axis("kernel_size", size, dims),
+        per_axis("stride", stride, dims),
+        per_axis("padding", padding, dims, least=0),
+        per_axis("dilation", dilation, dims),
+    )
+
+
+def check_fit(x: Map, channels: int, window: Window) -> None:
+    """The kernels trust their shapes, so every layer checks first."""
+    if torch.jit.is_tracing() or isinstance(x, torch.fx.Proxy):
+        return
+    if len(x.shape) != 2 + len(window.size) or x.shape[1] != channels:
+        axes = ("length", "height, width", "depth, height, width")[len(window.size) - 1]
+        raise InputError(
+            f"a batch of shape {tuple(x.shape)} does not fit this layer; "
+            f"pass (samples, {channels}, {axes}), channels first"
+        )
+    window.output(tuple(x.shape[2:]))
 
 
 def check_batch(x: Map) -> None:

@@ -1,7 +1,6 @@
 """Convolution that learns by competition (Shinozaki 2019)."""
 
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,8 +10,8 @@ from torch import Tensor, nn
 
 from plastica import kernels
 from plastica.errors import InputError
-from plastica.kernels import Map, Window
-from plastica.nn.arguments import PerAxis, check_batch, per_axis
+from plastica.kernels import Map
+from plastica.nn.arguments import PerAxis, check_batch, check_fit, window_from
 from plastica.nn.conscience import Conscience, Form
 
 
@@ -41,6 +40,9 @@ class CompetitiveConv(nn.Module):
 
     where b is the `conscience`. Ties go to the lowest index. With `groups`, units compete within their group.
     The number of spatial dimensions is `dims`, or else the length of `kernel_size`, or else 2.
+
+    A `signed` unit stands for both w and −w: it wins on |u_k| + b_k, and learns from sign(u_k) · z. A `relative` rate
+    is divided by the length of an equal share of the batch's patches, so that 1 suits any batch, layer and scale.
     """
 
     bias: Tensor
@@ -61,13 +63,11 @@ class CompetitiveConv(nn.Module):
         dims: int | None = None,
         rate: float = 1e-4,
         conscience: Conscience | Form | None = "integrated",
+        signed: bool = False,
+        relative: bool = False,
         generator: torch.Generator | None = None,
     ) -> None:
         super().__init__()
-        if dims is None:
-            dims = len(kernel_size) if isinstance(kernel_size, Sequence) else 2
-        if dims not in (1, 2, 3):
-            raise InputError(f"a layer cannot have {dims} spatial dimensions; use 1, 2 or 3")
         if min(in_channels, out_channels, groups) < 1 or in_channels % groups or out_channels % groups:
             raise InputError(
                 f"{in_channels} channels and {out_channels} units do not split into {groups} groups; "
@@ -75,12 +75,8 @@ class CompetitiveConv(nn.Module):
             )
         self.in_channels, self.out_channels, self.groups, self.rate = in_channels, out_channels, groups, rate
         self.conscience = conscience if isinstance(conscience, Conscience) else Conscience(conscience or "none")
-        self.window = Window(
-            per_axis("kernel_size", kernel_size, dims),
-            per_axis("stride", stride, dims),
-            per_axis("padding", padding, dims, least=0),
-            per_axis("dilation", dilation, dims),
-        )
+        self.signed, self.relative = signed, relative
+        self.window = window_from(kernel_size, stride, padding, dilation, dims)
         # LeCun normal weights, once normalised, are uniform on the sphere. The kernels read them channels last.
         filters = torch.randn(out_channels, *self.window.size, in_channels // groups, generator=generator)
         filters = F.normalize(filters.flatten(1)).view_as(filters).movedim(-1, 1)
@@ -97,9 +93,8 @@ class CompetitiveConv(nn.Module):
         )
 
     def forward(self, x: Tensor) -> Tensor:
-        if not torch.jit.is_tracing() and isinstance(x, Tensor):
-            self._check(x)
-        return kernels.reference.responses(x, self.weight, self.window, self.groups)
+        check_fit(x, self.in_channels, self.window)
+        return kernels.reference.responses(x, self.weight, self.window, groups=self.groups)
 
     def learn(self, batch: Tensor) -> None:
         """One competitive step."""
@@ -116,26 +111,18 @@ class CompetitiveConv(nn.Module):
     @torch.no_grad()
     def step(self, wins: Wins) -> None:
         """Move the filters, and the conscience that the next step will use."""
-        for weight, sums, counts in zip(self.weight.chunk(self.groups), wins.sums, wins.counts, strict=True):
-            backend = kernels.backend(weight) if isinstance(sums, Tensor) else kernels.cpu
-            backend.move(weight, sums, counts, self.rate)
         patches = wins.counts.sum(1, keepdim=True)
-        share = (wins.counts / patches).to(self.share)
-        self.conscience.step(self.bias.view_as(share), share, (wins.energy / patches).sqrt())
+        share, patch_length = (wins.counts / patches).to(self.share), (wins.energy / patches).sqrt()
+        for group, (weight, sums) in enumerate(zip(self.weight.chunk(self.groups), wins.sums, strict=True)):
+            usual_sum = float(patches[group] * patch_length[group]) / len(weight) if self.relative else 1
+            backend = kernels.backend(weight) if isinstance(sums, Tensor) else kernels.cpu
+            backend.move(weight, sums, wins.counts[group], self.rate / (usual_sum or 1))
+        self.conscience.step(self.bias.view_as(share), share, patch_length)
         self.share.lerp_(share.flatten(), 0.05)
-
-    def _check(self, x: Map) -> None:
-        if len(x.shape) != 2 + len(self.window.size) or x.shape[1] != self.in_channels:
-            axes = ("length", "height, width", "depth, height, width")[len(self.window.size) - 1]
-            raise InputError(
-                f"a batch of shape {tuple(x.shape)} does not fit this layer; "
-                f"pass (samples, {self.in_channels}, {axes}), channels first"
-            )
-        self.window.output(tuple(x.shape[2:]))
 
     def _split(self, x: Map) -> list[tuple[Map, Tensor, Tensor]]:
         """Each group's input, filters and conscience."""
-        self._check(x)
+        check_fit(x, self.in_channels, self.window)
         if self.groups == 1:
             return [(x, self.weight, self.bias)]
         inputs = kernels.backend(x).split(x, self.groups)
@@ -143,8 +130,6 @@ class CompetitiveConv(nn.Module):
 
     def _respond(self, x: Map) -> Map:
         """`forward`, for an input that may be sparse."""
-        if isinstance(x, Tensor):
-            return self.forward(x)
         return _join([kernels.backend(x).responses(part, weight, self.window) for part, weight, _ in self._split(x)])
 
     def _compete(self, x: Map, lessons: list[tuple[Any, Any]] | None, activate: bool) -> Map:
@@ -153,13 +138,17 @@ class CompetitiveConv(nn.Module):
         backend = kernels.backend(x)
         maps, sums, counts, energy = [], [], [], []
         for part, weight, bias in self._split(x):
+            units = len(weight)
+            if self.signed:
+                weight, bias = torch.cat([weight, -weight]), torch.cat([bias, bias])
             biases = [torch.zeros_like(bias)] * activate + [bias] * (lessons is not None)
             won = backend.winners(part, weight, self.window, torch.stack(biases))
             if activate:
                 maps.append(backend.one_hot(won[0], weight))
             if lessons is not None:
-                sums.append(backend.patch_sums(part, won[-1], self.window, len(weight)))
-                counts.append(backend.count_wins(won[-1], len(weight)))
+                total = backend.patch_sums(part, won[-1], self.window, len(weight))
+                sums.append(torch.sub(*total.to_dense().chunk(2)) if self.signed else total)
+                counts.append(backend.count_wins(won[-1], len(weight)).view(-1, units).sum(0))
                 taps_per_cell = math.prod(self.window.size) * math.prod(won.shape[2:]) / math.prod(x.shape[2:])
                 energy.append(backend.energy(part) * taps_per_cell)
         if lessons is not None:

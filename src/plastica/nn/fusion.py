@@ -1,83 +1,91 @@
 """Walks through a network's modules, turning the runs that it knows into kernel calls."""
 
 from collections.abc import Iterable, Iterator
-from typing import Any
+from typing import Any, TypeGuard, TypeVar
 
-from torch import nn
+from torch import Tensor, nn
 
 from plastica import kernels
 from plastica.errors import InputError
 from plastica.kernels import Map
-from plastica.nn.activations import WinnerTakesAll
+from plastica.nn.activations import Rectify, WinnerTakesAll
+from plastica.nn.arguments import check_fit
 from plastica.nn.branches import Branches
 from plastica.nn.competitive import CompetitiveConv
-from plastica.nn.pooling import MaxPool
+from plastica.nn.lessons import Lessons
+from plastica.nn.pooling import GaussianPool, MaxPool
+from plastica.nn.whitening import Whitening
 
-Lessons = list[tuple[Any, Any]]
-"""Layers, each with the statistics that its `step` takes."""
+Kind = TypeVar("Kind", bound=nn.Module)
 
 
-def _stock(module: nn.Module | None, kind: type[nn.Module]) -> bool:
+def _hooked(module: nn.Module) -> bool:
+    return bool(module._forward_hooks or module._forward_pre_hooks)
+
+
+def _stock(module: nn.Module | None, kind: type[Kind]) -> TypeGuard[Kind]:
     """Whether `module` does just what a `kind` does: no forward of its own, and no hook that expects a call."""
-    return (
-        isinstance(module, kind)
-        and type(module).forward is kind.forward
-        and not (module._forward_hooks or module._forward_pre_hooks)
-    )
+    return isinstance(module, kind) and type(module).forward is kind.forward and not _hooked(module)
 
 
-def _unnested(modules: Iterable[nn.Module], learning: bool) -> Iterator[nn.Module]:
+def _unnested(modules: Iterable[nn.Module]) -> Iterator[nn.Module]:
     for module in modules:
-        hooked = module._forward_hooks or module._forward_pre_hooks
         chain = type(module).forward is nn.Sequential.forward or getattr(type(module).forward, "fuses", False)
-        if isinstance(module, nn.Sequential) and chain and (learning or not hooked):
-            yield from _unnested(module, learning)
+        if isinstance(module, nn.Sequential) and chain and not _hooked(module):
+            yield from _unnested(module)
         else:
             yield module
 
 
-def _learns(module: nn.Module) -> bool:
-    return any(isinstance(inner, CompetitiveConv) for inner in module.modules())
+def run(modules: Iterable[nn.Module], x: Map, lessons: Lessons, output: bool = True) -> Map:
+    """Pass `x` through `modules`, gathering the statistics of the pupils of `lessons`.
 
-
-def run(modules: Iterable[nn.Module], x: Map, lessons: Lessons | None = None, output: bool = True) -> Map:
-    """Pass `x` through `modules`. With `lessons`, every competitive layer adds its statistics there.
-
-    Without `output` the walk stops at the last layer that learns, and what it returns means nothing.
+    Without `output` the walk stops at the last pupil, and what it returns means nothing.
     """
-    queue = list(_unnested(modules, lessons is not None))
-    while not output and queue and not _learns(queue[-1]):
+    queue = list(_unnested(modules))
+    while not output and queue and not lessons.concern(queue[-1]):
         queue.pop()
     while queue:
         module = queue.pop(0)
-        needed = output or bool(queue)
-        if isinstance(module, CompetitiveConv):
+        needed, backend = output or bool(queue), kernels.backend(x)
+        if _stock(module, CompetitiveConv):
             x = _convolve(module, queue, x, lessons, needed)
-        elif isinstance(module, Branches) and (lessons is not None or _stock(module, Branches)):
-            backend = kernels.backend(x)
+        elif _stock(module, Whitening):
+            if module in lessons.pupils:
+                lessons.append((module, module.statistics(kernels.dense(x))))
+            x = module._respond(x) if needed else x
+        elif _stock(module, Branches):
             inputs = [backend.crop(x, margins) if any(margins) else x for margins in module.margins(len(x.shape) - 2)]
             maps = [run([branch], part, lessons, needed) for branch, part in zip(module, inputs, strict=True)]
             x = _concatenate(maps) if needed else x
-        elif isinstance(module, MaxPool) and _stock(module, MaxPool):
-            x = kernels.backend(x).max_pool(x, module._window(x))
+        elif _stock(module, MaxPool):
+            x = backend.max_pool(x, module._window(x))
+        elif _stock(module, GaussianPool):
+            x = backend.smooth_pool(kernels.dense(x), module._smoothing(x))
         elif _stock(module, nn.Flatten) and (module.start_dim, module.end_dim) == (1, -1):
-            x = kernels.backend(x).flatten(x)
+            x = backend.flatten(x)
         else:
             x = _call(module, x, lessons)
     return x
 
 
-def _convolve(conv: CompetitiveConv, queue: list[nn.Module], x: Map, lessons: Lessons | None, needed: bool) -> Map:
-    """A convolution, together with the winner-takes-all at the head of `queue` if there is one."""
-    stock = _stock(conv, CompetitiveConv)
-    if stock and queue and _stock(queue[0], WinnerTakesAll) and queue[0].groups == conv.groups:
-        queue.pop(0)
-        return conv._compete(x, lessons, activate=True)
-    if lessons is not None:
-        conv._compete(x, lessons, activate=False)
+def _convolve(conv: CompetitiveConv, queue: list[nn.Module], x: Map, lessons: Lessons, needed: bool) -> Map:
+    """A convolution, together with whatever it can absorb from the head of `queue`."""
+    notes = lessons if conv in lessons.pupils else None
+    activation, pool = (*queue, None, None)[:2]
+    if _stock(activation, WinnerTakesAll) and activation.groups == conv.groups and not conv.signed:
+        del queue[0]
+        return conv._compete(x, notes, activate=True)
+    if notes is not None:
+        conv._compete(x, notes, activate=False)
     if not needed:
         return x
-    return conv._respond(x) if stock else conv(kernels.dense(x))
+    if _stock(activation, Rectify) and _stock(pool, GaussianPool) and conv.groups == 1 and isinstance(x, Tensor):
+        del queue[:2]
+        check_fit(x, conv.in_channels, conv.window)
+        shape = activation.threshold, activation.power
+        return kernels.backend(x).rectified_pool(x, conv.weight, conv.window, *shape, pool._smoothing(x))
+    return conv._respond(x)
 
 
 def _concatenate(maps: list[Map]) -> Map:
@@ -87,17 +95,13 @@ def _concatenate(maps: list[Map]) -> Map:
     return kernels.backend(maps[0]).concatenate(maps)
 
 
-def _call(module: nn.Module, x: Map, lessons: Lessons | None) -> Map:
-    """Any other module. Competitive layers inside it learn from whatever it hands them."""
-    if lessons is None:
-        return module(kernels.dense(x))
+def _call(module: nn.Module, x: Map, lessons: Lessons) -> Map:
+    """Any other module, which gets a plain call. Pupils inside it learn from whatever it hands them."""
 
-    def listen(conv: Any, inputs: tuple[Any, ...]) -> None:
-        conv._compete(inputs[0], lessons, activate=False)
+    def listen(pupil: Any, inputs: tuple[Tensor, ...]) -> None:
+        lessons.append((pupil, pupil.statistics(inputs[0])))
 
-    hooks = [
-        inner.register_forward_pre_hook(listen) for inner in module.modules() if isinstance(inner, CompetitiveConv)
-    ]
+    hooks = [inner.register_forward_pre_hook(listen) for inner in module.modules() if inner in lessons.pupils]
     try:
         return module(kernels.dense(x))
     finally:

@@ -16,4 +16,7 @@ class LinearReadout(nn.Module):
         self.bias = nn.Parameter(torch.zeros(classes), requires_grad=False)
 
     def forward(self, features: Map) -> Tensor:
+        if isinstance(features, Tensor):
+            # In float64, a sample's answer does not depend on the batch that it came in.
+            return torch.addmm(self.bias.double(), features.double(), self.weight.double())
         return kernels.backend(features).linear(features, self.weight) + self.bias

@@ -15,7 +15,7 @@ from plastica.recipes import schema
 from plastica.recipes.schema import Recipe
 
 FOLDER = Path(__file__).parent
-DEFAULT = "paper-mnist-tuned"
+DEFAULT = "default"
 
 
 def names() -> list[str]:
@@ -39,12 +39,16 @@ def load(recipe: str | os.PathLike[str], changes: Iterable[str] = ()) -> Recipe:
         table = tomllib.loads(text(recipe))
     except tomllib.TOMLDecodeError as error:
         raise InputError(f"{recipe}: it is not valid TOML ({error}); mend that line") from error
+    return revise(table, changes, str(recipe))
+
+
+def revise(table: dict[str, Any], changes: Iterable[str], name: str) -> Recipe:
     for change in changes:
         _apply(table, change)
     try:
         return Recipe.model_validate(table)
     except ValidationError as error:
-        raise InputError(f"recipe {recipe}: {_explain(error)}") from error
+        raise InputError(f"recipe {name}: {_explain(error)}") from error
 
 
 def _apply(table: Any, change: str) -> None:
@@ -76,7 +80,12 @@ def _explain(error: ValidationError) -> str:
     fault = min(error.errors(), key=lambda fault: fault["type"] != "extra_forbidden")
     tables = [table.model_fields for table in schema.Table.__subclasses__()]
     kinds = {fields["type"].annotation.__args__[0] for fields in tables if "type" in fields}  # type: ignore[union-attr]
-    key = ".".join(str(part) for part in fault["loc"] if part not in kinds) or "layers"
+    key = (
+        ".".join(
+            str(part) for part in fault["loc"] if part not in kinds and "[" not in str(part) and "-" not in str(part)
+        )
+        or "it"
+    )
     if fault["type"] == "extra_forbidden":
         last = str(fault["loc"][-1])
         close = difflib.get_close_matches(last, {name for fields in tables for name in fields} - {last}, n=1)

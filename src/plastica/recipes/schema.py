@@ -6,7 +6,9 @@ from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 Count = Annotated[int, Field(ge=1)]
 Natural = Annotated[int, Field(ge=0)]
+Width = Annotated[float, Field(gt=0)]
 Rate = Annotated[float, Field(ge=0)]
+PerAxis = Count | Annotated[list[Count], Field(min_length=1)]
 Fraction = Annotated[float, Field(ge=0, lt=1)]
 
 
@@ -20,6 +22,7 @@ class Input(Table):
     normalise: Literal["standardise", "mean-picture"] = "standardise"
     crop: Count | None = None
     flip: bool = False
+    mirror: Literal["never", "validate", "always"] = "never"
 
 
 class Competitive(Table):
@@ -39,6 +42,37 @@ class MaxPool(Table):
     stride: Count | None = None
 
 
+class Whiten(Table):
+    type: Literal["whiten"]
+    components: Count
+    kernel: PerAxis = 1
+    padded: bool = False
+    power: Annotated[float, Field(ge=0, le=1)] = 0.5
+    floor: Rate = 0.1
+
+
+class Graded(Table):
+    type: Literal["graded"]
+    units: Count
+    grid: PerAxis
+    threshold: Rate = 0
+    power: Literal[1, 2] = 1
+    width: Width = 0.5
+    span: Annotated[float, Field(ge=0, le=1)] = 1
+
+
+class Smooth(Table):
+    type: Literal["smooth"]
+    grid: PerAxis
+    width: Width = 0.4
+
+
+class Tap(Table):
+    type: Literal["tap"]
+    grid: PerAxis
+    width: Width = 0.4
+
+
 class Convolution(Table):
     type: Literal["convolution"]
     units: Count
@@ -52,13 +86,16 @@ class Dense(Table):
     dropout: Fraction = 0
 
 
-Layer = Annotated[Competitive | MaxPool | Convolution | Dense, Field(discriminator="type")]
+Layer = Annotated[
+    Competitive | MaxPool | Whiten | Graded | Smooth | Tap | Convolution | Dense, Field(discriminator="type")
+]
 
 
 class Learning(Table):
     steps: Natural = 0
     batch: Count = 100
     rate: Rate = 1e-4
+    relative: bool = False
     depth_decay: Rate = 1
     conscience: Literal["integrated", "instant", "adaptive", "none"] = "integrated"
     conscience_strength: Rate = 5
@@ -74,20 +111,34 @@ class Softmax(Table):
     dropout: Fraction = 0
 
 
+class Ridge(Table):
+    type: Literal["ridge"]
+    penalty: Width | None = None
+    class_weight: Literal["equal", "balanced"] = "equal"
+    self_training: Natural = 0
+
+
 class Recipe(Table):
     description: str = ""
+    self_sizing: bool = False
     input: Input = Input()
     layers: list[Layer]
     learning: Learning = Learning()
-    readout: Softmax
+    readout: Annotated[Softmax | Ridge, Field(discriminator="type")]
 
     @property
     def backpropagates(self) -> bool:
         return any(isinstance(layer, Convolution | Dense) for layer in self.layers)
 
     @model_validator(mode="after")
-    def _dense_layers_come_last(self) -> Self:
+    def _parts_fit_together(self) -> Self:
         flat = [isinstance(layer, Dense) for layer in self.layers]
         if flat != sorted(flat):
             raise ValueError("dense layers must come after all others")
+        if self.backpropagates and self.readout.type != "softmax":
+            raise ValueError("convolution and dense layers need a softmax readout")
+        if self.input.mirror != "never" and self.readout.type != "ridge":
+            raise ValueError("input.mirror needs a ridge readout")
+        if self.self_sizing and not all(isinstance(layer, Whiten | Graded | Tap) for layer in self.layers):
+            raise ValueError("self_sizing knows only whiten, graded and tap layers")
         return self

@@ -37,22 +37,26 @@ class Inputs(nn.Module):
         self.register_buffer("deviation", torch.ones(per_channel))
         self.register_buffer("peak", torch.tensor(1.0))
 
-    def fit(self, data: Dataset) -> None:
+    def fit(self, sources: list[Dataset]) -> None:
+        """The first source sets the scale, which the others must share."""
+        self.peak.fill_(sources[0].peak * self._scale(sources[0].samples.dtype))
         total, squares = np.zeros((2, *self.shape))
-        scale = self._scale(data.samples.dtype)
-        origin = data.samples[0].astype(np.float64)
-        for span in spans(data.samples):
-            values = data.samples[span] - origin
-            total += values.sum(0)
-            squares += np.einsum("n...,n...->...", values, values)
-        mean, variance = origin + total / len(data), squares / len(data) - (total / len(data)) ** 2
+        origin = sources[0].samples[0].astype(np.float64) * self._scale(sources[0].samples.dtype)
+        for data in sources:
+            self.check(data)
+            for span in spans(data.samples):
+                values = np.multiply(data.samples[span], self._scale(data.samples.dtype), dtype=np.float64)
+                values -= origin
+                total += values.sum(0)
+                squares += np.einsum("n...,n...->...", values, values)
+        count = sum(map(len, sources))
+        mean, variance = origin + total / count, squares / count - (total / count) ** 2
         if self.settings.normalise == "standardise":
             grid = tuple(range(1, mean.ndim))
             deviation = np.sqrt(np.maximum(variance.mean(grid, keepdims=True), 0) + mean.var(grid, keepdims=True))
             mean = mean.mean(grid, keepdims=True)
-            self.deviation.copy_(torch.from_numpy(np.where(deviation > 1e-7 * abs(mean), deviation * scale, 1)))
-        self.mean.copy_(torch.from_numpy(mean * scale))
-        self.peak.fill_(_peak(data) * scale)
+            self.deviation.copy_(torch.from_numpy(np.where(deviation > 1e-7 * abs(mean), deviation, 1)))
+        self.mean.copy_(torch.from_numpy(mean))
 
     def check(self, data: Dataset) -> None:
         """Refuse data unlike the training data."""
@@ -62,7 +66,7 @@ class Inputs(nn.Module):
                 "resize them, or fit a run on this shape"
             )
         if len(self.shape) > 2:
-            peak, fitted = _peak(data) * self._scale(data.samples.dtype), float(self.peak)
+            peak, fitted = data.peak * self._scale(data.samples.dtype), float(self.peak)
             if peak > OTHER_SCALE * max(fitted, 1) or (
                 fitted > OTHER_SCALE and data.samples.dtype.kind == "f" and 0 < peak <= 1
             ):
@@ -95,7 +99,3 @@ class Inputs(nn.Module):
         room = np.array(sample.shape[1:]) - size
         starts = room // 2 if choice == corners else room * (choice >> np.arange(len(room)) & 1)
         return sample[(slice(None), *[slice(start, start + size) for start in starts])]
-
-
-def _peak(data: Dataset) -> float:
-    return max(float(data.samples.max()), -float(data.samples.min()))

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import nn
 
+from plastica import kernels
 from plastica.data import Dataset, Target
 from plastica.data.storage import slices
 from plastica.errors import InputError
@@ -28,6 +29,10 @@ class Model(nn.Module):
         super().__init__()
         self.recipe, self.classes, self.seed = recipe, classes, seed
         self.notes: dict[str, Any] = {}
+        self.mirrored = False
+        """Whether a sample's features are averaged with its mirror image's."""
+        self.layout: str | None = None
+        """The order of axes that an estimator was told its arrays have."""
         self.inputs = Inputs(recipe.input, shape)
         self.network, self.width = build(recipe, self.inputs.output_shape, seed)
         self.readout = LinearReadout(self.width, len(classes))
@@ -47,10 +52,21 @@ class Model(nn.Module):
         self.inputs.check(data)
         parts = slices(len(data), min(1024, max(8, CELLS_PER_BATCH // math.prod(data.shape[1:]))))
         for part in track(parts, description, len(parts)):
-            yield part, self.network._features(self.inputs(data.samples[part]))
+            features = self.network._features(self.inputs(data.samples[part]))
+            if self.mirrored:
+                reflected = self.network._features(self.inputs(data.samples[part, ..., ::-1]))
+                features = kernels.backend(features).average(kernels.dense(features), kernels.dense(reflected))
+            yield part, features
+
+    def dense_features(
+        self, data: Dataset, description: str = "Computing features"
+    ) -> Iterator[tuple[slice, torch.Tensor]]:
+        return ((part, kernels.dense(features)) for part, features in self.features(data, description))
 
     def probabilities(self, data: Dataset) -> np.ndarray:
         """(samples, classes)"""
+        if not len(self.classes):
+            raise InputError("this run has features but no readout; give it one with `plastica fit --from RUN`")
         logits = torch.cat([self.readout(features).cpu() for _, features in self.features(data, "Predicting")])
         return logits.double().softmax(1).numpy()
 

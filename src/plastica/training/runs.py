@@ -52,6 +52,8 @@ def write(model: Model, folder: Path) -> None:
         "seed": model.seed,
         "shape": model.inputs.shape,
         "classes": model.classes.tolist(),
+        "mirrored": model.mirrored,
+        "layout": model.layout,
         "notes": model.notes,
     }
     (folder / MANIFEST).write_text(json.dumps(manifest, indent=1) + "\n", encoding="utf-8")
@@ -67,7 +69,7 @@ def read(path: Path) -> Model:
         if (written := manifest["format"]) <= FORMAT:
             recipe = Recipe.model_validate(manifest["recipe"])
             model = Model(recipe, tuple(manifest["shape"]), np.array(manifest["classes"]), manifest["seed"])
-            model.notes = manifest["notes"]
+            model.mirrored, model.layout, model.notes = manifest["mirrored"], manifest["layout"], manifest["notes"]
             model.load_state_dict(safetensors.torch.load_file(path / WEIGHTS))
             return model
     except (ValueError, KeyError, TypeError, RuntimeError, FileNotFoundError, SafetensorError) as error:

@@ -1,7 +1,7 @@
 """The Numba back end, for float32 on a processor. Each function computes what its namesake in `reference` does.
 
-Winners become `Sparse` maps and stay so from layer to layer. Where a dense input has no kernel here, PyTorch's own is
-already the fastest.
+Winners become `Sparse` maps and stay so from layer to layer. Plain copies are NumPy's, because torch's threads keep
+spinning after an operation and would slow the kernel that follows.
 """
 
 import numpy as np
@@ -9,8 +9,10 @@ import torch
 from torch import Tensor
 
 from plastica.kernels import reference
-from plastica.kernels.cpu import dense_input, rearrange, sparse_linear, sparse_responses, sparse_winners, update
+from plastica.kernels.cpu import dense_input, graded, rearrange, sparse_linear, sparse_responses, sparse_winners, update
+from plastica.kernels.cpu.graded import rectified_pool as rectified_pool
 from plastica.kernels.cpu.patches import patches_of
+from plastica.kernels.cpu.separable import smooth_pool as smooth_pool
 from plastica.kernels.cpu.sparse_linear import thin as thin
 from plastica.kernels.cpu.update import WonPatches
 from plastica.kernels.cpu.update import move as move
@@ -18,10 +20,11 @@ from plastica.kernels.sparse import Map, Sparse
 from plastica.kernels.window import Window
 
 
-def responses(x: Map, weight: Tensor, window: Window) -> Tensor:
+def responses(x: Map, weight: Tensor, window: Window, bias: Tensor | None = None) -> Tensor:
     if isinstance(x, Sparse):
-        return sparse_responses.responses(x, weight, window)
-    return reference.responses(x, weight, window)
+        u = sparse_responses.responses(x, weight, window)
+        return u if bias is None else u.add_(bias.view(-1, *[1] * len(x.grid)))
+    return graded.responses(x, weight, window, bias)
 
 
 def winners(x: Map, weight: Tensor, window: Window, biases: Tensor) -> Tensor:
@@ -74,11 +77,16 @@ def concatenate(maps: list[Map]) -> Map:
     sparse = [x for x in maps if isinstance(x, Sparse)]
     if len(sparse) == len(maps):
         return rearrange.concatenate(sparse)
-    return reference.concatenate([x.to_dense() for x in maps])
+    return torch.from_numpy(np.concatenate([x.to_dense().detach().numpy() for x in maps], axis=1))
+
+
+def average(a: Tensor, b: Tensor) -> Tensor:
+    total = a.numpy() + b.numpy()
+    return torch.from_numpy(np.multiply(total, 0.5, out=total))
 
 
 def flatten(x: Map) -> Map:
-    return rearrange.flatten(x) if isinstance(x, Sparse) else reference.flatten(x)
+    return rearrange.flatten(x) if isinstance(x, Sparse) else torch.from_numpy(x.detach().numpy().reshape(len(x), -1))
 
 
 def linear(x: Map, weight: Tensor) -> Tensor:

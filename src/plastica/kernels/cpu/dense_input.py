@@ -4,18 +4,10 @@ import numpy as np
 import torch
 
 from plastica.kernels.cpu.geometry import as_weight, filter_rows, patch_layout
+from plastica.kernels.cpu.products import BLOCK, block_from, products
 from plastica.kernels.cpu.simd import LANES, if_greater, load, peek, splat, store
-from plastica.kernels.cpu.threads import inlined, kernel, ranges, run, scratch, threads_for
+from plastica.kernels.cpu.threads import kernel, ranges, run, scratch, threads_for
 from plastica.kernels.window import Window
-
-BLOCK = 6
-"""Units in a register tile."""
-
-
-@inlined
-def _better(u: object, bias: np.ndarray, offset: int, unit: int, best: object, who: object) -> tuple[object, object]:
-    score = u + splat(peek(bias, offset + unit), u)
-    return if_greater(score, best, score, best), if_greater(score, best, splat(unit, who), who)
 
 
 @kernel
@@ -34,7 +26,7 @@ def _winners(
     units, size = filters.shape
     scores = np.empty((len(biases), LANES), np.float32)
     leaders = np.zeros((len(biases), LANES), np.int32)
-    origins = np.zeros(LANES, np.int64)
+    origins, columns = np.zeros(LANES, np.int64), np.arange(size)
     sample, position = divmod(first, len(corners))
     for start in range(first, last, LANES):
         count = min(LANES, last - start)
@@ -50,27 +42,16 @@ def _winners(
                 panel[k, lane], panel[k, lane + 1] = peek(values, a + tap), peek(values, b + tap)
                 panel[k, lane + 2], panel[k, lane + 3] = peek(values, c + tap), peek(values, d + tap)
         scores[:] = -np.inf
-        for k0 in range(0, units, BLOCK):
-            # A short last block repeats its last unit, which cannot beat itself.
-            k1, k2, k3 = min(k0 + 1, units - 1), min(k0 + 2, units - 1), min(k0 + 3, units - 1)
-            k4, k5 = min(k0 + 4, units - 1), min(k0 + 5, units - 1)
-            u0 = u1 = u2 = u3 = u4 = u5 = splat(0, load(panel, 0, LANES))
-            for k in range(size):
-                z = load(panel, k * LANES, LANES)
-                u0 = u0 + z * splat(peek(filters, k0 * size + k), z)
-                u1 = u1 + z * splat(peek(filters, k1 * size + k), z)
-                u2 = u2 + z * splat(peek(filters, k2 * size + k), z)
-                u3 = u3 + z * splat(peek(filters, k3 * size + k), z)
-                u4 = u4 + z * splat(peek(filters, k4 * size + k), z)
-                u5 = u5 + z * splat(peek(filters, k5 * size + k), z)
+        for unit in range(0, units, BLOCK):
+            # A repeated last unit cannot beat itself.
+            block = block_from(unit, units)
+            rows = block[0] * size, block[1] * size, block[2] * size, block[3] * size, block[4] * size, block[5] * size
+            u = products(filters, rows, columns, panel, 0)
             for row in range(len(biases)):
                 best, who = load(scores, row * LANES, LANES), load(leaders, row * LANES, LANES)
-                best, who = _better(u0, biases, row * units, k0, best, who)
-                best, who = _better(u1, biases, row * units, k1, best, who)
-                best, who = _better(u2, biases, row * units, k2, best, who)
-                best, who = _better(u3, biases, row * units, k3, best, who)
-                best, who = _better(u4, biases, row * units, k4, best, who)
-                best, who = _better(u5, biases, row * units, k5, best, who)
+                for j in range(BLOCK):
+                    score = u[j] + splat(peek(biases, row * units + block[j]), best)
+                    best, who = if_greater(score, best, score, best), if_greater(score, best, splat(block[j], who), who)
                 store(scores, row * LANES, best)
                 store(leaders, row * LANES, who)
         for row in range(len(biases)):

@@ -153,6 +153,17 @@ def rounded(_: Any, vector: Any) -> Typed:
 
 
 @intrinsic
+def square_root(_: Any, vector: Any) -> Typed:
+    """Negative lanes give 0."""
+
+    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        value, zero = arguments[0], ir.Constant(arguments[0].type, None)
+        return _call(builder, "sqrt", value.type, builder.select(builder.fcmp_ordered(">", value, zero), value, zero))
+
+    return vector(vector), build
+
+
+@intrinsic
 def as_floats(_: Any, vector: Any) -> Typed:
     """Unsigned integers as float32."""
     floats = Vector(types.float32, vector.lanes)

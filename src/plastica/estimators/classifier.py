@@ -1,0 +1,137 @@
+"""The classifier."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import ClassifierMixin
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import check_array, check_consistent_length, column_or_1d
+
+from plastica.data import Dataset
+from plastica.errors import InputError
+from plastica.estimators.base import CompetitiveEstimator, RecipeSource, plain
+from plastica.recipes.catalogue import DEFAULT
+from plastica.recipes.schema import Ridge
+from plastica.training import fitting
+from plastica.training.devices import usable
+from plastica.training.model import Model
+from plastica.training.regression import ClassWeight, RidgeTrainer
+
+
+class CompetitiveClassifier(ClassifierMixin, CompetitiveEstimator):
+    """Learns convolutional features by competition, then a linear readout from the labels.
+
+    X is a NumPy array, a memory map or a tensor, channels first: (samples, time), (samples, channels, time), pictures
+    or volumes.
+
+    Parameters
+    ----------
+    recipe : a built-in recipe's name or a TOML file.
+    settings : changes to the recipe, such as ``{"layers.5.units": 512}``.
+    layout : the order of X's axes, such as "NHW" or "NHWC", where its shape does not tell.
+    class_weight : "balanced", or a weight for each class.
+    random_state : the seed.
+    device : a torch device.
+    """
+
+    classes_: np.ndarray
+
+    def __init__(
+        self,
+        recipe: RecipeSource = DEFAULT,
+        *,
+        settings: Mapping[str, Any] | None = None,
+        layout: str | None = None,
+        class_weight: ClassWeight = None,
+        random_state: int | np.random.RandomState | None = 0,
+        device: str = "cpu",
+    ) -> None:
+        self.recipe, self.settings, self.layout, self.class_weight = recipe, settings, layout, class_weight
+        self.random_state, self.device = random_state, device
+
+    def fit(self, X: Any, y: Any, unlabelled: Any = None) -> Self:
+        """`unlabelled` holds more samples like X. In `y`, -1 is a class like any other."""
+        data = self._labelled(self._first_data(X), y)
+        more = None if unlabelled is None else self._more_data(unlabelled, data.shape, None, "unlabelled")
+        model, trainer = fitting.fit(
+            self._recipe(),
+            data,
+            None,
+            more,
+            seed=self._seed(),
+            device=usable(self.device),
+            class_weight=self.class_weight,
+        )
+        model.layout = self.layout
+        self._adopt(model, trainer)
+        return self
+
+    def partial_fit(self, X: Any, y: Any, classes: Any = None) -> Self:
+        """Add labelled samples to the readout. The first call needs `classes`; it learns the features, sized for a
+        large data set, and freezes them. The readout is solved when it is next used."""
+        if not self.__sklearn_is_fitted__():
+            return self._begin(self._labelled(self._first_data(X), y), classes)
+        data = self._labelled(self._data_for(self._model, X), y)
+        if classes is not None and not np.array_equal(np.unique(plain(classes)), self.classes_):
+            raise InputError(
+                f"classes={classes!r} is not the same as on the first call, {self.classes_!r}; leave it out"
+            )
+        if self._trainer is None:
+            raise InputError("a loaded run does not keep its readout's sums, nor does a softmax readout; fit again")
+        self._trainer.add(data)
+        self._streaming = True
+        return self
+
+    def predict(self, X: Any) -> np.ndarray:
+        places = self.predict_proba(X).argmax(1)
+        return self.classes_[places]
+
+    def predict_proba(self, X: Any) -> np.ndarray:
+        """(samples, classes), in the order of `classes_`."""
+        model = self._ready()
+        return model.probabilities(self._data_for(model, X))
+
+    def embed(self, X: Any) -> np.ndarray:
+        """The features that the readout sees: (samples, features) in float32."""
+        return self._transform(X)
+
+    def _begin(self, data: Dataset, classes: Any) -> Self:
+        recipe = self._recipe()
+        if classes is None:
+            raise InputError("classes must be passed on the first call to partial_fit; list every label")
+        if not isinstance(recipe.readout, Ridge):
+            raise InputError("partial_fit needs a ridge readout; use fit, or the default recipe")
+        if "balanced" in (self.class_weight, recipe.readout.class_weight):
+            raise InputError("partial_fit cannot know the balance of classes to come; give a weight for each class")
+        known = fitting.distinct_classes(np.asarray(plain(classes)), "classes")
+        model = fitting.fit_features(recipe, data, known, self._seed(), usable(self.device), whole=False)
+        model.layout = self.layout
+        trainer = RidgeTrainer(model, recipe.readout, self.class_weight)
+        trainer.add(data)
+        self._adopt(model, trainer)
+        self._streaming = True
+        return self
+
+    def _labelled(self, data: Dataset, y: Any) -> Dataset:
+        if y is None:
+            raise InputError(f"{type(self).__name__} requires y to be passed, but the target y is None")
+        labels = check_array(column_or_1d(plain(y), warn=True), ensure_2d=False, dtype=None, input_name="y")
+        check_consistent_length(data.samples, labels)
+        check_classification_targets(labels)
+        return replace(data, labels=labels)
+
+    def _adopt(self, model: Model, trainer: RidgeTrainer | None = None) -> None:
+        self._model, self._trainer, self._streaming, self.classes_ = model, trainer, False, model.classes
+
+    def _ready(self) -> Model:
+        model = super()._ready()
+        if self._trainer and not self._trainer.solved:
+            self._trainer.solve()
+        return model
+
+    def __getstate__(self) -> dict[str, Any]:
+        """The readout's sums can be hundreds of megabytes, so a pickle has them only after `partial_fit`."""
+        state = dict(super().__getstate__())
+        return state | {"_trainer": None} if state.get("_streaming") is False else state

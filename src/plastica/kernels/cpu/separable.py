@@ -1,0 +1,95 @@
+"""Smooth pooling of a channels-last map, one axis after another."""
+
+import math
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+import torch
+
+from plastica.kernels.cpu.simd import load, peek, splat, square_root, store, successor
+from plastica.kernels.cpu.threads import inlined, kernel, run_ranges
+from plastica.kernels.window import Shape, Smoothing
+
+WIDE = 64
+
+
+class Plan(NamedTuple):
+    sizes: np.ndarray
+    """(axes, 2): the cells before and after."""
+    weights: np.ndarray
+    """(axes, cells after, cells before)"""
+    bands: np.ndarray
+    """(axes, cells after, 2): where each row's weights begin and end."""
+    root: bool
+    room: int
+    """Cells enough for the input and every step's result."""
+
+
+@lru_cache(64)
+def plan_for(smoothing: Smoothing, grid: Shape) -> Plan:
+    weights = np.zeros((len(grid), max(smoothing.grid), max(grid)), np.float32)
+    for padded, matrix in zip(weights, smoothing.matrices(grid), strict=True):
+        padded[: len(matrix), : matrix.shape[1]] = matrix
+    bands = np.stack([(weights > 0).argmax(2), max(grid) - (weights[..., ::-1] > 0).argmax(2)], axis=-1)
+    room = sum(math.prod(grid[:axis] + smoothing.grid[axis:]) for axis in range(len(grid) + 1))
+    return Plan(np.array([grid, smoothing.grid]).T.copy(), weights, bands, smoothing.root, room)
+
+
+@kernel
+def pool_in_place(buffer: np.ndarray, plan: Plan, channels: int) -> int:
+    """Pool the map at the start of `buffer`. Each step writes behind the last; returns where the result begins."""
+    sizes, weights, bands, _, _ = plan
+    source, outer, inner = 0, 1, channels
+    for axis in range(len(sizes)):
+        outer *= sizes[axis, 0]
+    for axis in range(len(sizes) - 1, -1, -1):
+        before, after = sizes[axis, 0], sizes[axis, 1]
+        target = source + outer * inner
+        outer //= before
+        for line in range(outer):
+            for cell in range(after):
+                begin, end = bands[axis, cell, 0], bands[axis, cell, 1]
+                row = (axis * weights.shape[1] + cell) * weights.shape[2]
+                start, out = source + line * before * inner, target + (line * after + cell) * inner
+                for lane in range(0, inner - WIDE + 1, WIDE):
+                    total, i = splat(0, load(buffer, start, WIDE)), begin
+                    while i < end:
+                        total = total + load(buffer, start + i * inner + lane, WIDE) * splat(
+                            peek(weights, row + i), total
+                        )
+                        i = successor(i)
+                    store(buffer, out + lane, total)
+                for lane in range(inner - inner % WIDE, inner):
+                    rest = np.float32(0)
+                    for i in range(begin, end):
+                        rest += peek(buffer, start + i * inner + lane) * peek(weights, row + i)
+                    buffer[out + lane] = rest
+        source, inner = target, inner * after
+    return source
+
+
+@inlined
+def write_out(buffer: np.ndarray, source: int, count: int, root: bool, out: np.ndarray, target: int) -> None:
+    for i in range(0, count - 7, 8):
+        values = load(buffer, source + i, 8)
+        store(out, target + i, square_root(values) if root else values)
+    for i in range(count - count % 8, count):
+        value = buffer[source + i]
+        out.flat[target + i] = math.sqrt(max(value, 0)) if root else value
+
+
+@kernel
+def _pool(first: int, last: int, maps: np.ndarray, plan: Plan, out: np.ndarray) -> None:
+    channels = maps.shape[2]
+    buffer = np.empty(plan.room * channels, np.float32)
+    for sample in range(first, last):
+        write_out(maps[sample].ravel(), 0, maps[sample].size, False, buffer, 0)
+        write_out(buffer, pool_in_place(buffer, plan, channels), out[sample].size, plan.root, out, sample * out[0].size)
+
+
+def smooth_pool(x: torch.Tensor, smoothing: Smoothing) -> torch.Tensor:
+    maps = np.ascontiguousarray(np.moveaxis(x.detach().numpy(), 1, -1)).reshape(len(x), -1, x.shape[1])
+    out = np.empty((len(x), math.prod(smoothing.grid), x.shape[1]), np.float32)
+    run_ranges(_pool, len(x), maps.size, maps, plan_for(smoothing, tuple(x.shape[2:])), out)
+    return torch.from_numpy(out.reshape(len(x), *smoothing.grid, -1)).movedim(-1, 1)

@@ -1,0 +1,70 @@
+"""Symmetric and triangular matrices as panels of their lower half: half the memory, and half the arithmetic.
+
+A panel holds a run of rows, from column 0 to the end of its diagonal block. All the work is in matrix products.
+"""
+
+from collections.abc import Iterable
+
+import torch
+from torch import Tensor
+
+ROWS = 512
+Panels = list[Tensor]
+
+
+def zeros(size: int, like: Tensor) -> Panels:
+    return [like.new_zeros(min(ROWS, size - start), min(start + ROWS, size)) for start in range(0, size, ROWS)]
+
+
+def span(panel: Tensor) -> slice:
+    """A panel's rows, which are also the columns of its diagonal block."""
+    return slice(panel.shape[1] - len(panel), panel.shape[1])
+
+
+def add_gram(panels: Panels, x: Tensor) -> None:
+    """A ← A + xᵀx"""
+    for panel in panels:
+        panel.addmm_(x[:, span(panel)].T, x[:, : panel.shape[1]])
+
+
+def diagonal(panels: Panels) -> Tensor:
+    return torch.cat([panel[:, span(panel)].diagonal() for panel in panels])
+
+
+def cholesky(panels: Iterable[Tensor], ridge: float) -> Panels | None:
+    """L with L Lᵀ = A + ridge · I, or None where rounding leaves that matrix indefinite. It overwrites A."""
+    lower: Panels = []
+    for panel in panels:
+        done, block = panel[:, : span(panel).start], panel[:, span(panel)]
+        block.diagonal().add_(ridge)
+        _substitute(lower, done)
+        factor, failed = torch.linalg.cholesky_ex(block.addmm_(done, done.T, alpha=-1))
+        if failed:
+            return None
+        block.copy_(factor)
+        lower.append(panel)
+    return lower
+
+
+def _substitute(lower: Panels, rows: Tensor) -> Tensor:
+    """rows ← rows L⁻ᵀ"""
+    for panel in lower:
+        own = span(panel)
+        rest = torch.addmm(rows[:, own], rows[:, : own.start], panel[:, : own.start].T, alpha=-1)
+        rows[:, own] = torch.linalg.solve_triangular(panel[:, own].T, rest, upper=True, left=False)
+    return rows
+
+
+def inverse_form(lower: Panels, rows: Tensor) -> Tensor:
+    """xᵀ (L Lᵀ)⁻¹ x for each row x."""
+    return torch.linalg.vector_norm(_substitute(lower, rows.clone()), dim=1).square()
+
+
+def solve(lower: Panels, right: Tensor) -> Tensor:
+    """(L Lᵀ)⁻¹ right"""
+    rows = _substitute(lower, right.T.clone(memory_format=torch.contiguous_format))
+    for panel in reversed(lower):
+        own = span(panel)
+        rows[:, own] = torch.linalg.solve_triangular(panel[:, own], rows[:, own], upper=False, left=False)
+        rows[:, : own.start].addmm_(rows[:, own], panel[:, : own.start], alpha=-1)
+    return rows.T

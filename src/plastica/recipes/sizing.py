@@ -1,0 +1,61 @@
+"""Fits a self-sizing recipe, written for 32×32 colour pictures, to the data. docs/recipes.md lists the rules.
+
+A run stores the result, so these rules can change without changing any saved run.
+"""
+
+import math
+
+from plastica.errors import InputError
+from plastica.recipes import schema
+from plastica.recipes.schema import Recipe
+
+WRITTEN_FOR_CELLS = 32 * 32
+COMPONENT_SHARE = 0.75
+"""A whitening keeps at most this share of its patch's dimensions. The rest is mostly noise, which it would amplify."""
+UNITS_PER_SAMPLE = 16
+UNIT_STEP = 32
+"""Units come in multiples of this, which the kernels take at once."""
+
+
+def sized(recipe: Recipe, shape: tuple[int, ...], samples: int | None) -> Recipe:
+    """The recipe with fixed sizes, for `samples` samples of `shape`."""
+    if not 2 <= len(shape) <= 4 or min(shape) < 1:
+        raise InputError(f"samples cannot have the shape {shape}; give channels first, then 1, 2 or 3 sizes")
+    if not recipe.self_sizing:
+        return recipe
+    channels, grid = shape[0], [recipe.input.crop or side for side in shape[1:]]
+    layers: list[schema.Layer] = []
+    if (shrink := recipe.input.longest_side ** max(1, 2 / len(grid)) / max(grid)) < 1:
+        grid = [max(1, round(side * shrink)) for side in grid]
+        layers.append(schema.Smooth(type="smooth", grid=grid))
+    zoom, richness = (math.prod(grid) / WRITTEN_FOR_CELLS) ** 0.25, 1.0
+    for place, layer in enumerate(recipe.layers):
+        changes: dict[str, object] = {}
+        if isinstance(layer, schema.Whiten):
+            kernel = _per_axis(layer.kernel, grid) if place else _per_axis(layer.kernel, grid, zoom, least=3)
+            channels = min(layer.components, math.ceil(COMPONENT_SHARE * channels * math.prod(kernel)))
+            richness = richness if place else channels / layer.components
+            grid = [
+                side - size + 1 + (size - 1) // 2 * 2 * layer.padded for side, size in zip(grid, kernel, strict=True)
+            ]
+            changes = {"kernel": kernel, "components": channels}
+        elif isinstance(layer, schema.Tap):
+            changes = {"grid": _per_axis(layer.grid, grid)}
+        elif isinstance(layer, schema.Graded):
+            grid, units = _per_axis(layer.grid, grid), float(layer.units)
+            if layer is recipe.layers[-1]:
+                units *= richness * (min(1, layer.grid**2 / math.prod(grid)) if isinstance(layer.grid, int) else 1)
+            units = min(units, UNITS_PER_SAMPLE * (samples or math.inf))
+            channels = 2 * min(layer.units, UNIT_STEP * math.ceil(units / UNIT_STEP))
+            changes = {"grid": grid, "units": channels // 2}
+        layers.append(layer.model_copy(update=changes))
+    return recipe.model_copy(update={"layers": layers, "self_sizing": False})
+
+
+def _per_axis(side: int | list[int], grid: list[int], zoom: float = 1, least: int = 1) -> list[int]:
+    """The sizes, within `grid`, of a box with as many cells as a square of that `side`. A list stands as it is."""
+    if isinstance(side, list):
+        if len(side) != len(grid):
+            raise InputError(f"the recipe gives the sizes {side} for samples of {len(grid)} axes; give one number")
+        return side
+    return [min(cells, max(min(least, side), round((side * zoom) ** (2 / len(grid))))) for cells in grid]

@@ -1,0 +1,96 @@
+"""The supervised stage of the ridge recipes."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import torch
+
+from plastica.data import Dataset
+from plastica.errors import InputError
+from plastica.progress import tracking
+from plastica.readout import ridge
+from plastica.readout.calibration import sharpness
+from plastica.readout.sums import RidgeSums
+from plastica.recipes.schema import Ridge
+from plastica.training.model import Model
+
+ClassWeight = Mapping[Any, float] | str | None
+MIRROR_TRIAL_SAMPLES = 1000
+
+
+class RidgeTrainer:
+    """Takes labelled data in any number of parts, and solves for the model's readout when asked.
+
+    The first part decides whether mirror images help, and sets the class weights.
+    """
+
+    def __init__(self, model: Model, settings: Ridge, class_weight: ClassWeight = None) -> None:
+        self.model, self.settings = model, settings
+        self.class_weight = settings.class_weight if class_weight is None else class_weight
+        self.sums = RidgeSums(model.width, len(model.classes), model.seed)
+        self.solved = False
+
+    def add(self, data: Dataset) -> None:
+        model, labels = self.model, self.model.encode(data)
+        model.inputs.check(data)
+        if not self.sums.count:
+            self.weights = torch.tensor(
+                _class_weights(self.class_weight, model.classes, labels), dtype=torch.float32, device=model.device
+            )
+            model.mirrored = (
+                self._mirror_helps(data)
+                if model.recipe.input.mirror == "validate"
+                else model.recipe.input.mirror == "always"
+            )
+        self._add_to(self.sums, data)
+        self.solved = False
+
+    def solve(self, unlabelled: Dataset | None = None) -> None:
+        fit, curve = ridge.solve(self.sums, self.settings.penalty)
+        self.model.notes |= {"mirrored": self.model.mirrored, "penalty": fit.penalty, "curve": curve}
+        factor = sharpness(fit.held_out, fit.labels, fit.weights)
+        self.model.readout.weight.copy_(factor * fit.weight)
+        self.model.readout.bias.copy_(factor * fit.bias)
+        self.solved = True
+
+    def _add_to(self, sums: RidgeSums, data: Dataset) -> None:
+        labels = torch.from_numpy(self.model.encode(data)).to(self.model.device)
+        for rows, features in self.model.dense_features(data):
+            sums.add(features, labels[rows], self.weights[labels[rows]])
+
+    def _mirror_helps(self, data: Dataset) -> bool:
+        """Whether averaging each sample's features with its mirror image's lowers the leave-one-out error."""
+        if len(data.shape) < 3:
+            return False
+        trial = data.subset(_whole_classes(self.model.encode(data), np.random.default_rng(self.model.seed)))
+        errors = []
+        for self.model.mirrored in (False, True):
+            sums = RidgeSums(self.model.width, len(self.model.classes), self.model.seed)
+            with tracking(None):
+                self._add_to(sums, trial)
+                errors.append(ridge.solve(sums)[0].squared_error)
+        return errors[1] < errors[0]
+
+
+def _whole_classes(labels: np.ndarray, random: np.random.Generator) -> np.ndarray:
+    """A trial's rows: as many from each class, and at least ten, so that leave-one-out has something to go on."""
+    order = random.permutation(len(labels))
+    order = order[np.argsort(labels[order], kind="stable")]
+    rank = np.arange(len(order)) - np.searchsorted(labels[order], labels[order])
+    chosen = order[rank < max(10, MIRROR_TRIAL_SAMPLES // len(np.unique(labels)))]
+    return np.sort(chosen[: 3 * MIRROR_TRIAL_SAMPLES])
+
+
+def _class_weights(class_weight: ClassWeight, classes: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    if class_weight == "equal":
+        return np.ones(len(classes))
+    if class_weight == "balanced":
+        return len(labels) / len(classes) / np.bincount(labels, minlength=len(classes)).clip(1)
+    if not isinstance(class_weight, Mapping) or not all(0 <= weight < np.inf for weight in class_weight.values()):
+        raise InputError(
+            f"class_weight={class_weight!r} is not valid; give 'balanced', or a weight of 0 or more by class"
+        )
+    if unknown := set(class_weight) - set(classes.tolist()):
+        raise InputError(f"class_weight names {unknown.pop()!r}, which is no class; use the labels as they are in y")
+    return np.array([class_weight.get(name, 1) for name in classes.tolist()])
