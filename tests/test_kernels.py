@@ -125,8 +125,10 @@ def test_graded_activation_and_smooth_pooling(case, points, power, root):
     assert_close(cpu.responses(x, weight, window, bias), reference.responses(x, weight, window, bias), **close)
 
 
-def test_linear():
-    x, weight, change = cpu.flatten(sparse_map(5, 9, (3, 4), 2)), torch.randn(216, 7), torch.randn(5, 7)
+def test_linear_on_the_average_of_two_views():
+    a, b = (cpu.flatten(sparse_map(5, 9, (3, 4), 2)) for _ in range(2))
+    x, weight, change = cpu.average(a, b), torch.randn(216, 7), torch.randn(5, 7)
+    assert torch.equal(x.to_dense(), reference.average(a.to_dense(), b.to_dense()))
     assert_close(cpu.linear(x, weight), x.to_dense() @ weight)
     expected = weight + x.to_dense().T @ change
     cpu.linear_update(weight, x, change)

@@ -12,6 +12,7 @@ from plastica.cli import output
 from plastica.data import Target
 from plastica.errors import InputError
 from plastica.files import staged
+from plastica.kernels import dense
 from plastica.recipes import catalogue
 from plastica.recipes.schema import Recipe
 from plastica.training import fitting, runs
@@ -133,5 +134,5 @@ def embed(run: Path, source: Path, path: Path, device: str) -> None:
         with staged(path) as new, new.open("wb") as file:
             header = {"descr": np.dtype(np.float32).str, "fortran_order": False, "shape": (len(dataset), model.width)}
             np.lib.format.write_array_header_1_0(file, header)
-            for _, features in model.dense_features(dataset):
-                file.write(features.contiguous().numpy(force=True).data)
+            for _, features in model.features(dataset):
+                file.write(dense(features).contiguous().numpy(force=True).data)

@@ -14,6 +14,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from plastica.data import Dataset
 from plastica.data.layouts import arrange, arrange_like
+from plastica.kernels import dense
 from plastica.recipes import catalogue
 from plastica.recipes.schema import Recipe
 from plastica.training import runs
@@ -97,6 +98,6 @@ class CompetitiveEstimator(BaseEstimator):
         model = self._ready()
         data = self._data_for(model, X)
         features = np.empty((len(data), model.width), np.float32)
-        for rows, part in model.dense_features(data):
-            features[rows] = part.numpy(force=True)
+        for rows, part in model.features(data):
+            features[rows] = dense(part).numpy(force=True)
         return features

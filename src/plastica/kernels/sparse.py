@@ -1,7 +1,7 @@
 """Binary feature maps, held as the indices of their ones."""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -22,7 +22,9 @@ class Sparse:
     starts: np.ndarray
     channels: int
     grid: Shape
-    memo: dict[Any, Any] = field(default_factory=dict, repr=False)
+    value: float = 1.0
+    """What each entry adds. Only flat features, averaged over views, repeat an index and have a value under 1."""
+    memo: dict[Any, Any] = field(default_factory=dict, init=False, repr=False)
     """What kernels have derived from this map."""
 
     @classmethod
@@ -45,12 +47,13 @@ class Sparse:
         return len(self.index)
 
     def __getitem__(self, samples: slice | np.ndarray) -> "Sparse":
-        return Sparse(self.index[samples], self.starts[samples], self.channels, self.grid)
+        return replace(self, index=self.index[samples], starts=self.starts[samples])
 
     def to_dense(self) -> torch.Tensor:
         dense = np.zeros((len(self), *self.grid, self.channels), np.float32)
         used = np.arange(self.index.shape[1]) < self.starts[:, -1:]
-        dense.reshape(-1)[(self.index + np.arange(len(self))[:, None] * math.prod(self.shape[1:]))[used]] = 1
+        places = self.index + np.arange(len(self))[:, None] * math.prod(self.shape[1:])
+        np.add.at(dense.reshape(-1), places[used], np.float32(self.value))
         return torch.from_numpy(dense).movedim(-1, 1)
 
 

@@ -1,6 +1,7 @@
 """Turns scores into logits whose softmax is as sure as it is right."""
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 
@@ -19,3 +20,9 @@ def sharpness(scores: Tensor, labels: Tensor, weights: Tensor) -> float:
         slope = shares @ ((torch.softmax(factor * scores, 1) * scores).sum(1) - wanted)
         low, high = (low, factor) if slope > 0 else (factor, high)
     return factor
+
+
+def brier_scores(scores: Tensor, labels: Tensor, weights: Tensor) -> Tensor:
+    """Each sample's weighted squared error in calibrated probability. It compares scores of any scale."""
+    chances = torch.softmax(sharpness(scores, labels, weights) * scores.nan_to_num(0, 0, 0), 1)
+    return (chances - F.one_hot(labels, scores.shape[1])).square().sum(1) * weights

@@ -137,8 +137,10 @@ class Recipe(Table):
             raise ValueError("dense layers must come after all others")
         if self.backpropagates and self.readout.type != "softmax":
             raise ValueError("convolution and dense layers need a softmax readout")
-        if self.input.mirror != "never" and self.readout.type != "ridge":
-            raise ValueError("input.mirror needs a ridge readout")
+        if self.input.mirror == "validate" and self.readout.type != "ridge":
+            raise ValueError('input.mirror = "validate" needs a ridge readout')
+        if self.input.mirror != "never" and self.backpropagates:
+            raise ValueError("input.mirror needs a competitive network")
         if self.self_sizing and not all(isinstance(layer, Whiten | Graded | Tap) for layer in self.layers):
             raise ValueError("self_sizing knows only whiten, graded and tap layers")
         return self

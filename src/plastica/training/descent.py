@@ -1,6 +1,7 @@
 """The supervised stage of the papers' recipes: plain SGD on the readout, and on any layers that backpropagate."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -29,8 +30,12 @@ class _Features:
             return self.kept[rows]
         if self.kept is not None:
             return torch.tensor(self.kept[rows], device=self.model.device)
-        network, batch = self.model.network, self.model.inputs(self.data.samples[rows], random)
-        return network(batch) if self.model.recipe.backpropagates else network._features(batch)
+        model, samples = self.model, self.data.samples[rows]
+        return (
+            model.network(model.inputs(samples, random))
+            if model.recipe.backpropagates
+            else model.features_of(samples, random)
+        )
 
 
 def _gather(batches: Iterable[tuple[slice, Map]], samples: int) -> Sparse | np.ndarray:
@@ -40,7 +45,7 @@ def _gather(batches: Iterable[tuple[slice, Map]], samples: int) -> Sparse | np.n
         arrays = arrays or [allocate((samples, part.shape[1]), part.dtype) for part in parts]
         for array, part in zip(arrays, parts, strict=True):
             array[rows] = part
-    return Sparse(arrays[0], arrays[1], features.channels, ()) if isinstance(features, Sparse) else arrays[0]
+    return replace(features, index=arrays[0], starts=arrays[1]) if isinstance(features, Sparse) else arrays[0]
 
 
 def _rate(settings: Softmax, step: int) -> float:

@@ -85,7 +85,6 @@ def fit_features(recipe: Recipe, data: Dataset, classes: np.ndarray, seed: int, 
     if recipe.backpropagates:
         raise InputError("this recipe learns its features from labels; use a competitive one")
     model = untrained(recipe, [data], classes, seed, len(data) if whole else None).to(device)
-    model.mirrored = recipe.input.mirror == "always"
     learn_features(model, [data], np.random.default_rng(seed))
     return model
 

@@ -29,7 +29,7 @@ class Model(nn.Module):
         super().__init__()
         self.recipe, self.classes, self.seed = recipe, classes, seed
         self.notes: dict[str, Any] = {}
-        self.mirrored = False
+        self.mirrored = recipe.input.mirror == "always"
         """Whether a sample's features are averaged with its mirror image's."""
         self.layout: str | None = None
         """The order of axes that an estimator was told its arrays have."""
@@ -47,21 +47,24 @@ class Model(nn.Module):
         """How to read pictures for this model."""
         return Target(size=self.inputs.shape[1:], channels=self.inputs.shape[0])
 
-    def features(self, data: Dataset, description: str = "Computing features") -> Iterator[tuple[slice, Map]]:
-        """The features of `data` in order, a batch at a time."""
+    def features(
+        self, data: Dataset, description: str = "Computing features", rows: np.ndarray | None = None
+    ) -> Iterator[tuple[slice, Map]]:
+        """The features of `data`, or of those `rows` of it, in order and a batch at a time."""
         self.inputs.check(data)
-        parts = slices(len(data), min(1024, max(8, CELLS_PER_BATCH // math.prod(data.shape[1:]))))
+        batch = min(1024, max(8, CELLS_PER_BATCH // math.prod(data.shape[1:])))
+        parts = slices(len(data if rows is None else rows), batch)
         for part in track(parts, description, len(parts)):
-            features = self.network._features(self.inputs(data.samples[part]))
-            if self.mirrored:
-                reflected = self.network._features(self.inputs(data.samples[part, ..., ::-1]))
-                features = kernels.backend(features).average(kernels.dense(features), kernels.dense(reflected))
-            yield part, features
+            yield part, self.features_of(data.samples[part if rows is None else rows[part]])
 
-    def dense_features(
-        self, data: Dataset, description: str = "Computing features"
-    ) -> Iterator[tuple[slice, torch.Tensor]]:
-        return ((part, kernels.dense(features)) for part, features in self.features(data, description))
+    def features_of(self, samples: np.ndarray, random: np.random.Generator | None = None) -> Map:
+        """The features of one batch. With `random`, it gets the recipe's training crops and flips."""
+        features = self.network._features(self.inputs(samples, random))
+        if not self.mirrored:
+            return features
+        return kernels.backend(features).average(
+            features, self.network._features(self.inputs(samples[..., ::-1], random))
+        )
 
     def probabilities(self, data: Dataset) -> np.ndarray:
         """(samples, classes)"""

@@ -8,15 +8,18 @@ import torch
 
 from plastica.data import Dataset
 from plastica.errors import InputError
+from plastica.kernels import dense
 from plastica.progress import tracking
 from plastica.readout import ridge
 from plastica.readout.calibration import sharpness
+from plastica.readout.self_training import most_unlabelled, self_train
 from plastica.readout.sums import RidgeSums
 from plastica.recipes.schema import Ridge
 from plastica.training.model import Model
 
 ClassWeight = Mapping[Any, float] | str | None
 MIRROR_TRIAL_SAMPLES = 1000
+FEWEST_LABELS = 5
 
 
 class RidgeTrainer:
@@ -38,26 +41,35 @@ class RidgeTrainer:
             self.weights = torch.tensor(
                 _class_weights(self.class_weight, model.classes, labels), dtype=torch.float32, device=model.device
             )
-            model.mirrored = (
-                self._mirror_helps(data)
-                if model.recipe.input.mirror == "validate"
-                else model.recipe.input.mirror == "always"
-            )
+            if model.recipe.input.mirror == "validate":
+                model.mirrored = self._mirror_helps(data)
         self._add_to(self.sums, data)
         self.solved = False
 
     def solve(self, unlabelled: Dataset | None = None) -> None:
         fit, curve = ridge.solve(self.sums, self.settings.penalty)
         self.model.notes |= {"mirrored": self.model.mirrored, "penalty": fit.penalty, "curve": curve}
+        if unlabelled and self._worth_self_training(unlabelled):
+            size = min(len(unlabelled), self.settings.self_training, most_unlabelled(len(self.model.classes)))
+            rows = np.random.default_rng(self.model.seed).choice(len(unlabelled), size, replace=False)
+            pool = (dense(features) for _, features in self.model.features(unlabelled, "Self-training", rows))
+            fit, self.model.notes["self_training_rounds"] = self_train(self.sums, fit, pool, size)
         factor = sharpness(fit.held_out, fit.labels, fit.weights)
         self.model.readout.weight.copy_(factor * fit.weight)
         self.model.readout.bias.copy_(factor * fit.bias)
         self.solved = True
 
+    def _worth_self_training(self, unlabelled: Dataset) -> bool:
+        """Only where labels are few: beside the features, and beside the unlabelled samples."""
+        return (
+            not self.sums.gram
+            and FEWEST_LABELS <= self.sums.count <= min(len(unlabelled), self.settings.self_training) / 2
+        )
+
     def _add_to(self, sums: RidgeSums, data: Dataset) -> None:
         labels = torch.from_numpy(self.model.encode(data)).to(self.model.device)
-        for rows, features in self.model.dense_features(data):
-            sums.add(features, labels[rows], self.weights[labels[rows]])
+        for rows, features in self.model.features(data):
+            sums.add(dense(features), labels[rows], self.weights[labels[rows]])
 
     def _mirror_helps(self, data: Dataset) -> bool:
         """Whether averaging each sample's features with its mirror image's lowers the leave-one-out error."""

@@ -80,8 +80,10 @@ def concatenate(maps: list[Map]) -> Map:
     return torch.from_numpy(np.concatenate([x.to_dense().detach().numpy() for x in maps], axis=1))
 
 
-def average(a: Tensor, b: Tensor) -> Tensor:
-    total = a.numpy() + b.numpy()
+def average(a: Map, b: Map) -> Map:
+    if isinstance(a, Sparse) and isinstance(b, Sparse):
+        return rearrange.average(a, b)
+    total = a.to_dense().numpy() + b.to_dense().numpy()
     return torch.from_numpy(np.multiply(total, 0.5, out=total))
 
 

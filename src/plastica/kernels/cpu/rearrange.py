@@ -110,3 +110,9 @@ def flatten(x: Sparse) -> Sparse:
     cell = x.index // x.channels
     index = (x.index - cell * x.channels) * cells + cell
     return Sparse(index, np.ascontiguousarray(x.starts[:, [0, -1]]), x.channels * cells, ())
+
+
+def average(a: Sparse, b: Sparse) -> Sparse:
+    """Of two flat maps."""
+    both = concatenate([a, b])
+    return Sparse(both.index % a.channels, both.starts, a.channels, (), value=0.5)

@@ -1,5 +1,7 @@
 """A linear layer on flat binary features: rows of the weights, summed or changed."""
 
+from dataclasses import replace
+
 import numpy as np
 import torch
 
@@ -39,7 +41,7 @@ def _keep(index: np.ndarray, starts: np.ndarray, keep: np.ndarray) -> None:
 
 def thin(x: Sparse, keep: np.ndarray) -> Sparse:
     """Only the ones whose place in `x.index` is true in `keep`."""
-    kept = Sparse(x.index.copy(), x.starts.copy(), x.channels, x.grid)
+    kept = replace(x, index=x.index.copy(), starts=x.starts.copy())
     _keep(kept.index, kept.starts, keep)
     return kept
 
@@ -47,8 +49,8 @@ def thin(x: Sparse, keep: np.ndarray) -> Sparse:
 def linear(x: Sparse, weight: torch.Tensor) -> torch.Tensor:
     out = np.zeros((len(x), weight.shape[1]), np.float32)
     run_ranges(_sum_rows, len(x), x.index.size * weight.shape[1] / 4, x.index, x.starts, weight.detach().numpy(), out)
-    return torch.from_numpy(out)
+    return torch.from_numpy(out * x.value)
 
 
 def linear_update(weight: torch.Tensor, x: Sparse, change: torch.Tensor) -> None:
-    _change_rows(x.index, x.starts, weight.detach().numpy(), change.numpy())
+    _change_rows(x.index, x.starts, weight.detach().numpy(), change.numpy() * x.value)
