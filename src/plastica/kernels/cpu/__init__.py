@@ -88,7 +88,7 @@ def average(a: Map, b: Map) -> Map:
 
 
 def flatten(x: Map) -> Map:
-    return rearrange.flatten(x) if isinstance(x, Sparse) else torch.from_numpy(x.detach().numpy().reshape(len(x), -1))
+    return rearrange.flatten(x) if isinstance(x, Sparse) else dense_input.flatten(x)
 
 
 def linear(x: Map, weight: Tensor) -> Tensor:

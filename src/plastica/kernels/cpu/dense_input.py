@@ -1,4 +1,4 @@
-"""Winners and patch sums for a dense input, such as the pictures that a first layer sees."""
+"""Winners, patch sums and flattening for a dense input, such as the pictures that a first layer sees."""
 
 import numpy as np
 import torch
@@ -6,7 +6,7 @@ import torch
 from plastica.kernels.cpu.geometry import as_weight, filter_rows, patch_layout
 from plastica.kernels.cpu.products import BLOCK, block_from, products
 from plastica.kernels.cpu.simd import LANES, if_greater, load, peek, splat, store
-from plastica.kernels.cpu.threads import kernel, ranges, run, scratch, threads_for
+from plastica.kernels.cpu.threads import kernel, ranges, run, run_ranges, scratch, threads_for
 from plastica.kernels.window import Window
 
 
@@ -93,3 +93,22 @@ def patch_sums(x: torch.Tensor, won: np.ndarray, window: Window, units: int) -> 
 
     run(add, range(len(spans)), len(spans))
     return as_weight(sums.sum(0), window)
+
+
+@kernel
+def _channels_first(first: int, last: int, maps: np.ndarray, out: np.ndarray) -> None:
+    _, cells, channels = maps.shape
+    for sample in range(first, last):
+        for cell in range(cells):
+            for channel in range(channels):
+                out[np.uint64(sample), channel, cell] = peek(maps, (sample * cells + cell) * channels + channel)
+
+
+def flatten(x: torch.Tensor) -> torch.Tensor:
+    last = np.moveaxis(x.detach().numpy(), 1, -1)
+    if x.is_contiguous() or not last.flags.c_contiguous:
+        return x.flatten(1)
+    maps = last.reshape(len(x), -1, x.shape[1])
+    out = np.empty(maps.swapaxes(1, 2).shape, np.float32)
+    run_ranges(_channels_first, len(x), out.size, maps, out)
+    return torch.from_numpy(out).flatten(1)
