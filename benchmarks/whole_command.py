@@ -1,6 +1,6 @@
 """Accuracy, time and peak memory of `plastica fit`, from process start to exit, decoding included.
 
-    python benchmarks/whole_command.py TRAIN TEST RECIPE... [--runs FOLDER] [--set KEY=VALUE]
+python benchmarks/whole_command.py TRAIN TEST RECIPE... [--runs FOLDER] [--set KEY=VALUE]
 """
 
 import argparse

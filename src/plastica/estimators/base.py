@@ -49,6 +49,11 @@ class CompetitiveEstimator(BaseEstimator):
         """The feature layers. They expect normalised batches."""
         return self._ready().network
 
+    @property
+    def mirrored_(self) -> bool:
+        """Whether each sample's features are averaged with its mirror image's."""
+        return self._ready().mirrored
+
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "_model")
 

@@ -1,34 +1,46 @@
 """A contact sheet of each layer's filters."""
 
 import math
+from collections.abc import Iterator
+from itertools import pairwise
 
 import numpy as np
 from matplotlib.figure import Figure
 from torch import nn
 
-from plastica.nn import CompetitiveConv
+from plastica.nn import CompetitiveConv, Whitening
 from plastica.training.model import Model
 
 MOST_SHOWN = 144
 
 
 def filter_sheet(model: Model) -> Figure | None:
-    layers = [module for module in model.network.modules() if isinstance(module, CompetitiveConv | nn.Conv2d)]
-    layers = [layer for layer in layers if layer.weight.ndim == 4]
+    layers = [filters for filters in _filters(model.network) if filters.ndim == 4]
     if not layers:
         return None
     columns = min(3, len(layers))
     rows = math.ceil(len(layers) / columns)
     figure = Figure(figsize=(4 * columns, 4.2 * rows))
     figure.subplots_adjust(0.01, 0.01, 0.99, 1 - 0.08 / rows, 0.05, 0.12)
-    for number, layer in enumerate(layers, 1):
-        filters = layer.weight.numpy(force=True)
+    for number, filters in enumerate(layers, 1):
         shown = filters[:MOST_SHOWN]
         axes = figure.add_subplot(rows, columns, number)
         axes.imshow(_mosaic(_coloured(shown)), interpolation="nearest")
         axes.set_title(f"convolution {number}: {len(shown)} of {len(filters)} filters", fontsize=10)
         axes.set_axis_off()
     return figure
+
+
+def _filters(network: nn.Module) -> Iterator[np.ndarray]:
+    """Each convolution's filters. A 1×1 layer behind a whitening is given as the patches that its units match."""
+    for before, module in pairwise(network.modules()):
+        if isinstance(module, CompetitiveConv | nn.Conv2d):
+            filters = module.weight.numpy(force=True)
+            if isinstance(before, Whitening) and filters[0].size == before.components:
+                whitening = before.weight.numpy(force=True)
+                patches = filters.reshape(len(filters), -1) @ np.linalg.pinv(whitening.reshape(len(whitening), -1)).T
+                filters = patches.reshape(len(filters), *whitening.shape[1:])
+            yield filters
 
 
 def _coloured(filters: np.ndarray) -> np.ndarray:
