@@ -86,9 +86,10 @@ def test_update(case, channels_last):
 @given(st.lists(st.tuples(st.integers(1, 4), st.integers(1, 4), st.integers(4, 9)), min_size=1, max_size=3))
 def test_rearranging(axes):
     size, stride, grid = zip(*axes, strict=True)
-    x, window, margins = sparse_map(3, 7, grid, 2), Window.pooling(size, stride), (1,) * len(grid)
+    x, window, margins = sparse_map(3, 70, grid, 2), Window.pooling(size, stride), (1,) * len(grid)
     plain = x.to_dense()
     pooled = cpu.max_pool(x, window)
+    assert torch.equal(cpu.to_dense(x), plain)
     assert torch.equal(pooled.to_dense(), reference.max_pool(plain, window))
     assert torch.equal(cpu.crop(x, margins).to_dense(), reference.crop(plain, margins))
     assert torch.equal(cpu.flatten(pooled).to_dense(), pooled.to_dense().flatten(1))

@@ -34,4 +34,4 @@ def backend(x: Map) -> ModuleType:
 
 
 def dense(x: Map) -> torch.Tensor:
-    return x if isinstance(x, torch.Tensor) else x.to_dense()
+    return x if isinstance(x, torch.Tensor) else cpu.to_dense(x)

@@ -1,6 +1,7 @@
 """Where a convolution or a pooling looks, in any number of dimensions."""
 
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 
@@ -28,6 +29,7 @@ class Window:
         """The cells from the first tap to the last, along each axis."""
         return tuple(dilation * (size - 1) + 1 for size, dilation in zip(self.size, self.dilation, strict=True))
 
+    @lru_cache(256)  # noqa: B019
     def output(self, grid: Shape) -> Shape:
         """The grid of positions that the window takes on an input `grid`."""
         positions = []

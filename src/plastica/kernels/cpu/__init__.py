@@ -58,6 +58,10 @@ def one_hot(won: Tensor, like: Tensor) -> Sparse:
     return rearrange.one_hot(won.numpy(), len(like))
 
 
+def to_dense(x: Sparse) -> Tensor:
+    return rearrange.to_dense(x)
+
+
 def max_pool(x: Map, window: Window) -> Map:
     return rearrange.unite(x, window, 0, x.channels) if isinstance(x, Sparse) else reference.max_pool(x, window)
 
@@ -77,7 +81,7 @@ def concatenate(maps: list[Map]) -> Map:
     sparse = [x for x in maps if isinstance(x, Sparse)]
     if len(sparse) == len(maps):
         return rearrange.concatenate(sparse)
-    return torch.from_numpy(np.concatenate([x.to_dense().detach().numpy() for x in maps], axis=1))
+    return torch.from_numpy(np.concatenate([(to_dense(x) if isinstance(x, Sparse) else x).numpy() for x in maps], axis=1))
 
 
 def average(a: Map, b: Map) -> Map:

@@ -3,7 +3,7 @@
 import numpy as np
 import torch
 
-from plastica.kernels.cpu.geometry import as_weight, filter_rows, patch_layout
+from plastica.kernels.cpu.geometry import as_weight, channels_last, filter_rows, patch_layout
 from plastica.kernels.cpu.products import BLOCK, block_from, products
 from plastica.kernels.cpu.simd import LANES, if_greater, load, peek, splat, store
 from plastica.kernels.cpu.threads import kernel, ranges, run, run_ranges, scratch, threads_for
@@ -37,6 +37,10 @@ def _winners(
                 sample, position = sample + 1, 0
         for lane in range(0, LANES, 4):
             a, b, c, d = origins[lane], origins[lane + 1], origins[lane + 2], origins[lane + 3]
+            if b == a + 1 and c == a + 2 and d == a + 3:
+                for k in range(size):
+                    store(panel, k * LANES + lane, load(values, a + peek(taps, k), 4))
+                continue
             for k in range(size):
                 tap = taps[k]
                 panel[k, lane], panel[k, lane + 1] = peek(values, a + tap), peek(values, b + tap)
@@ -105,7 +109,7 @@ def _channels_first(first: int, last: int, maps: np.ndarray, out: np.ndarray) ->
 
 
 def flatten(x: torch.Tensor) -> torch.Tensor:
-    last = np.moveaxis(x.detach().numpy(), 1, -1)
+    last = channels_last(x)
     if x.is_contiguous() or not last.flags.c_contiguous:
         return x.flatten(1)
     maps = last.reshape(len(x), -1, x.shape[1])

@@ -11,9 +11,14 @@ SEGMENT_COLUMNS = 2048
 """The most filter columns in a segment of several taps."""
 
 
+def channels_last(x: torch.Tensor) -> np.ndarray:
+    """A view with the channels moved to the end."""
+    return x.numpy(force=True).transpose(0, *range(2, x.ndim), 1)
+
+
 def filter_rows(weight: torch.Tensor) -> np.ndarray:
     """Filters as rows in (*window, channel) order. For channels-last weights this is a view."""
-    return np.ascontiguousarray(np.moveaxis(weight.detach().numpy(), 1, -1)).reshape(len(weight), -1)
+    return np.ascontiguousarray(channels_last(weight)).reshape(len(weight), -1)
 
 
 def as_weight(rows: np.ndarray, window: Window) -> torch.Tensor:
@@ -27,23 +32,31 @@ def _coordinates(counts: Shape, steps: Shape) -> np.ndarray:
 
 def patch_layout(x: torch.Tensor, window: Window) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """A dense batch as (values, corners, taps): value k of patch p of sample n is values[n, corners[p] + taps[k]]."""
-    values = x.detach().numpy()
-    last = np.moveaxis(values, 1, -1)
-    channels_last = last.flags.c_contiguous
+    last = channels_last(x)
+    interleaved = last.flags.c_contiguous
     if any(window.padding):
         sides = [(padding, padding) for padding in window.padding]
-        last, channels_last = np.pad(last, [(0, 0), *sides, (0, 0)]), True
-    values = np.ascontiguousarray(last if channels_last else values)
-    return values.reshape(len(x), -1), *_patch_offsets(x.shape[1], tuple(x.shape[2:]), window, channels_last)
+        last, interleaved = np.pad(last, [(0, 0), *sides, (0, 0)]), True
+    values = np.ascontiguousarray(last if interleaved else x.numpy(force=True))
+    return values.reshape(len(x), -1), *_patch_offsets(x.shape[1], tuple(x.shape[2:]), window, interleaved)
 
 
 @lru_cache(64)
-def _patch_offsets(channels: int, grid: Shape, window: Window, channels_last: bool) -> tuple[np.ndarray, np.ndarray]:
+def _patch_offsets(channels: int, grid: Shape, window: Window, interleaved: bool) -> tuple[np.ndarray, np.ndarray]:
     padded = tuple(cells + 2 * padding for cells, padding in zip(grid, window.padding, strict=True))
-    cell_step, channel_step = (channels, 1) if channels_last else (1, np.prod(padded))
+    cell_step, channel_step = (channels, 1) if interleaved else (1, np.prod(padded))
     corners = np.ravel_multi_index(tuple(_coordinates(window.output(grid), window.stride).T), padded)
     taps = np.ravel_multi_index(tuple(_coordinates(window.size, window.dilation).T), padded)
     return corners * cell_step, (taps[:, None] * cell_step + np.arange(channels) * channel_step).ravel()
+
+
+@lru_cache(64)
+def window_cells(grid: Shape, window: Window) -> np.ndarray:
+    """(positions, taps): the cells under the window. One past the last cell stands for any outside the grid."""
+    cells = _coordinates(window.output(grid), window.stride)[:, None] + _coordinates(window.size, window.dilation)
+    cells -= window.padding
+    flat = np.ravel_multi_index(tuple(np.moveaxis(cells, -1, 0)), grid, mode="clip")
+    return np.where(((cells >= 0) & (cells < grid)).all(-1), flat, np.prod(grid)).astype(np.int32)
 
 
 @lru_cache(64)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from plastica.kernels.cpu.geometry import segments
-from plastica.kernels.cpu.simd import load, peek, prefetch, splat, store, successor
+from plastica.kernels.cpu.simd import load, peek, poke, prefetch, splat, store, successor
 from plastica.kernels.cpu.threads import inlined, kernel, run_ranges
 from plastica.kernels.sparse import Sparse
 from plastica.kernels.window import Window
@@ -16,7 +16,8 @@ BLOCK_COLUMNS = 4096
 SKEW = 131
 """Table rows for every 128 columns. One channel's taps are usually a power of two apart and would evict each other
 from the L1 cache; skipping a row now and then spreads them over its sets."""
-COPY = 32
+COPY_WORDS = 32
+"""Copied at once: 64 ones in 16 bits. Most runs are shorter."""
 
 
 class Patches(NamedTuple):
@@ -29,6 +30,8 @@ class Patches(NamedTuple):
     blocks: int
     width: int
     """Columns in a block."""
+    longest: int
+    """The most ones in any block of any patch."""
 
     @property
     def total(self) -> int:
@@ -36,8 +39,9 @@ class Patches(NamedTuple):
 
 
 @kernel
-def _bounds(starts: np.ndarray, runs: np.ndarray, per_block: int, bounds: np.ndarray) -> None:
-    total, slot = 0, 0
+def _bounds(starts: np.ndarray, runs: np.ndarray, per_block: int, bounds: np.ndarray) -> int:
+    """Fills `bounds`, and returns the most ones in any block."""
+    total, slot, longest = 0, 0, 1
     for sample in range(len(starts)):
         cells = sample * starts.shape[1]
         for position in range(runs.shape[1]):
@@ -47,8 +51,10 @@ def _bounds(starts: np.ndarray, runs: np.ndarray, per_block: int, bounds: np.nda
                     run = 3 * (segment * runs.shape[1] + position)
                     total += peek(starts, cells + peek(runs, run + 1)) - peek(starts, cells + peek(runs, run))
                     segment = successor(segment)
+                longest = max(longest, total - peek(bounds, slot))
                 slot += 1
-                bounds[slot] = total
+                poke(bounds, slot, total)
+    return longest
 
 
 @inlined
@@ -57,22 +63,12 @@ def row_of(column: int) -> int:
     return column * SKEW >> 7
 
 
-@inlined
-def _copy(
-    index: np.ndarray, one: int, shift: int, block_start: int, columns: np.ndarray, rows: np.ndarray, out: int
-) -> None:
-    column = load(index, one, COPY)
-    column = column + splat(shift, column)
-    row = (column - splat(block_start, column)) * splat(SKEW, column) >> splat(7, column)
-    store(columns, out, column)
-    store(rows, out, row * splat(8, row))
-
-
 @kernel
 def _fill(
     first: int, last: int, index: np.ndarray, starts: np.ndarray, runs: np.ndarray, stretch: int, patches: Patches
 ) -> None:
-    columns, rows, bounds, blocks, width = patches
+    columns, rows, bounds, blocks, width, _ = patches
+    lanes = 4 * COPY_WORDS // index.itemsize
     out, limit = bounds[first * runs.shape[1] * blocks], bounds[last * runs.shape[1] * blocks]
     for sample in range(first, last):
         ones, cells = sample * index.shape[1], sample * starts.shape[1]
@@ -84,15 +80,19 @@ def _fill(
                 one = ones + peek(starts, cells + runs[segment, position, 0])
                 end = ones + peek(starts, cells + runs[segment, position, 1])
                 stop = out + end - one
-                if stop + 2 * COPY <= limit and end + 2 * COPY <= index.size:
-                    # Whole vectors, two at a time: the next run overwrites the excess.
-                    for done in range(0, end - one, 2 * COPY):
-                        _copy(index, one + done, shift, block_start, columns, rows, out + done)
-                        _copy(index, one + done + COPY, shift, block_start, columns, rows, out + done + COPY)
+                if stop + lanes <= limit and end + lanes <= index.size:
+                    # Whole vectors: the next run overwrites the excess. The sums are right modulo the type's range.
+                    while out < stop:
+                        column = load(index, one, COPY_WORDS)
+                        column = column + splat(shift, column)
+                        own = column - splat(block_start, column)
+                        store(columns, out, column)
+                        store(rows, out, (own + (own * splat(SKEW - 128, own) >> splat(7, own))) * splat(8, own))
+                        one, out = one + lanes, successor(out + lanes - 1)
                 else:
                     for done in range(end - one):
-                        column = peek(index, one + done) + shift
-                        columns[out + done], rows[out + done] = column, 8 * row_of(column - block_start)
+                        columns[out + done] = peek(index, one + done) + shift
+                        rows[out + done] = 8 * row_of(columns[out + done] - block_start)
                 out = stop
 
 
@@ -105,11 +105,11 @@ def patches_of(x: Sparse, window: Window) -> Patches:
         per_block = min(len(runs), max(1, BLOCK_COLUMNS // stretch))
         blocks = -(-len(runs) // per_block)
         bounds = np.zeros(len(x) * runs.shape[1] * blocks + 1, np.int64)
-        _bounds(x.starts, runs, per_block, bounds)
+        longest = _bounds(x.starts, runs, per_block, bounds)
         narrow = size <= 2**16 and stretch <= BLOCK_COLUMNS
         columns, rows = np.empty((2, bounds[-1] + 1), np.uint16 if narrow else np.uint32)
-        x.memo[window] = patches = Patches(columns, rows, bounds, blocks, per_block * stretch)
-        run_ranges(_fill, len(x), len(columns), x.index, x.starts, runs, stretch, patches)
+        x.memo[window] = patches = Patches(columns, rows, bounds, blocks, per_block * stretch, longest)
+        run_ranges(_fill, len(x), len(columns) / 2, x.index.astype(columns.dtype), x.starts, runs, stretch, patches)
     return x.memo[window]
 
 

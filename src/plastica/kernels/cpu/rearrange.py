@@ -4,8 +4,10 @@ import math
 from functools import reduce
 
 import numpy as np
+import torch
+from numba.cpython.unsafe.numbers import trailing_zeros
 
-from plastica.kernels.cpu.geometry import segments
+from plastica.kernels.cpu.geometry import window_cells
 from plastica.kernels.cpu.simd import peek, successor
 from plastica.kernels.cpu.threads import kernel, run_ranges
 from plastica.kernels.sparse import Sparse
@@ -33,46 +35,43 @@ def _unite(
     index: np.ndarray,
     starts: np.ndarray,
     channels: int,
-    runs: np.ndarray,
+    windows: np.ndarray,
     low: int,
     high: int,
     out_index: np.ndarray,
     out_starts: np.ndarray,
 ) -> None:
-    seen = np.full(channels, -1, np.int64)
-    channel = np.empty(index.shape[1], np.uint32)
-    found = np.empty(out_index.shape[1] + 1, np.int32)
+    """Each cell becomes a bit mask, so that a union is an OR."""
+    cells, words, taps = starts.shape[1] - 1, (high - low + 63) // 64, windows.shape[1]
+    masks = np.empty((words, cells + 1), np.int64)
     for sample in range(first, last):
-        for one in range(starts[sample, -1]):
-            channel[one] = np.uint32(index[sample, one]) % np.uint32(channels)
-        count, cells = 0, sample * starts.shape[1]
-        for position in range(runs.shape[1]):
-            stamp, origin = sample * runs.shape[1] + position, position * (high - low) - low
-            for segment in range(len(runs)):
-                one, end = (
-                    peek(starts, cells + runs[segment, position, 0]),
-                    peek(starts, cells + runs[segment, position, 1]),
-                )
-                while one < end:
-                    # Always write and sometimes keep: a branch here would be unpredictable.
-                    c = peek(channel, one)
-                    found[np.uint64(count)] = origin + c
-                    count += (seen[c] != stamp) & (c >= low) & (c < high)
-                    seen[c] = stamp
-                    one = successor(one)
-            out_starts[sample, position + 1] = count
-        for one in range(count):
-            out_index[sample, one] = found[one]
+        masks[:] = 0
+        for cell in range(cells):
+            one, end = peek(starts, sample * (cells + 1) + cell), peek(starts, sample * (cells + 1) + cell + 1)
+            while one < end:
+                channel = peek(index, sample * index.shape[1] + one) - cell * channels - low
+                if 0 <= channel < high - low:
+                    masks[channel >> 6, cell] |= 1 << (channel & 63)
+                one = successor(one)
+        count = np.uint64(0)
+        for position in range(len(windows)):
+            for word in range(words):
+                bits = 0
+                for tap in range(taps):
+                    bits |= peek(masks, word * (cells + 1) + peek(windows, position * taps + tap))
+                while bits:
+                    out_index[np.uint64(sample), count] = position * (high - low) + 64 * word + trailing_zeros(bits)
+                    count += np.uint64(1)
+                    bits &= bits - 1
+            out_starts[np.uint64(sample), position + 1] = count
 
 
 def unite(x: Sparse, window: Window, low: int, high: int) -> Sparse:
     """The union of the ones in each window, keeping channels `low` up to `high`."""
     per_cell = min(high - low, x.per_cell * math.prod(window.size))
     out = Sparse.empty(len(x), high - low, window.output(x.grid), per_cell)
-    runs = segments(x.channels, x.grid, window)
-    run_ranges(
-        _unite, len(x), 8 * out.index.size, x.index, x.starts, x.channels, runs, low, high, out.index, out.starts
-    )
+    arguments = x.index, x.starts, x.channels, window_cells(x.grid, window), low, high, out.index, out.starts
+    run_ranges(_unite, len(x), 4 * out.index.size, *arguments)
     return out
 
 
@@ -104,12 +103,37 @@ def concatenate(maps: list[Sparse]) -> Sparse:
     return reduce(join, maps)
 
 
+@kernel
+def _channels_first(index: np.ndarray, starts: np.ndarray, channels: int, out: np.ndarray) -> None:
+    cells = starts.shape[1] - 1
+    for sample in range(len(index)):
+        for cell in range(cells):
+            one, end = starts[sample, cell], starts[sample, cell + 1]
+            while one < end:
+                out[sample, np.uint64(one)] = (index[sample, np.uint64(one)] - cell * channels) * cells + cell
+                one = successor(one)
+
+
 def flatten(x: Sparse) -> Sparse:
     """One cell that holds every feature, in the order of `torch.flatten`."""
-    cells = math.prod(x.grid)
-    cell = x.index // x.channels
-    index = (x.index - cell * x.channels) * cells + cell
-    return Sparse(index, np.ascontiguousarray(x.starts[:, [0, -1]]), x.channels * cells, ())
+    out = Sparse.empty(len(x), x.channels * math.prod(x.grid), (), x.index.shape[1])
+    out.starts[:, 1] = x.starts[:, -1]
+    _channels_first(x.index, x.starts, x.channels, out.index)
+    return out
+
+
+@kernel
+def _scatter(first: int, last: int, index: np.ndarray, starts: np.ndarray, value: float, out: np.ndarray) -> None:
+    for sample in range(first, last):
+        out[sample] = 0
+        for one in range(starts[sample, -1]):
+            out[sample, np.uint32(index[sample, one])] += value
+
+
+def to_dense(x: Sparse) -> torch.Tensor:
+    out = np.empty((len(x), *x.grid, x.channels), np.float32)
+    run_ranges(_scatter, len(x), out.size / 2, x.index, x.starts, x.value, out.reshape(len(x), -1))
+    return torch.from_numpy(out).movedim(-1, 1)
 
 
 def average(a: Sparse, b: Sparse) -> Sparse:

@@ -7,6 +7,8 @@ under another's lower bound cannot win. The bounds always hold; only their width
 A 16-bit lane holds q for two units, one in each byte. Two rows add up without a carry between the bytes.
 """
 
+from typing import Any
+
 import numpy as np
 
 from plastica.kernels.cpu.patches import Patches, row_of
@@ -17,6 +19,7 @@ from plastica.kernels.cpu.simd import (
     largest,
     load,
     peek,
+    poke,
     rounded,
     splat,
     store,
@@ -29,15 +32,10 @@ from plastica.kernels.cpu.tiles import ROW_WORDS, eight_columns, odd_row
 HALF = 2 * ROW_WORDS
 """16-bit lanes in a row. The low bytes are the first half of the tile's units."""
 TILE = 2 * HALF
-LOW, STEP, SCALE = 0, TILE, 2 * TILE
-"""Offsets of the rows of a ladder."""
+LOW, TOP, STEP, SCALE = 0, TILE, 2 * TILE, 3 * TILE
+"""Offsets of the rows of a ladder. TOP is the most that a weight on the lowest rung can be."""
 SLACK = 0.51
 """Half a step, and a little for float32's own rounding."""
-
-
-def most_levels(patches: Patches) -> int:
-    """The top rung, lowered where a block has so many ones that its sum could pass 16 bits."""
-    return min(127, 65535 // int(np.diff(patches.bounds).max(initial=1)))
 
 
 @inlined
@@ -57,6 +55,7 @@ def _fit_ladders(filters: np.ndarray, levels: int, ladder: np.ndarray) -> None:
                 low, high = min(low, filters[unit, i]), max(high, filters[unit, i])
         spread = max(high - low, 1e-30)
         ladder[LOW + lane], ladder[STEP + lane], ladder[SCALE + lane] = low, spread / max(levels, 0.5), levels / spread
+        ladder[TOP + lane] = low + SLACK * ladder[STEP + lane]
 
 
 @inlined
@@ -91,14 +90,11 @@ def _pack(filters: np.ndarray, ladder: np.ndarray, start: int, width: int, table
 
 
 @inlined
-def _bound(
-    sums: object, ones: int, ladder: np.ndarray, biases: np.ndarray, row: int, half: int
-) -> tuple[object, object]:
+def _bound(sums: Any, ones: int, ladder: np.ndarray, biases: np.ndarray, row: int, half: int) -> tuple[Any, Any]:
     """The lower and upper bounds on the scores of half a tile."""
     step = load(ladder, STEP + half, HALF)
-    score = load(biases, row * TILE + half, HALF) + splat(ones, sums) * load(ladder, LOW + half, HALF) + step * sums
-    error = splat(SLACK * ones, sums)
-    return score - error * step, score + error * step
+    upper = load(biases, row * TILE + half, HALF) + splat(ones, sums) * load(ladder, TOP + half, HALF) + step * sums
+    return upper - splat(np.float32(2 * SLACK) * np.float32(ones), sums) * step, upper
 
 
 @kernel
@@ -109,7 +105,6 @@ def screen(
     patches: Patches,
     filters: np.ndarray,
     biases: np.ndarray,
-    levels: int,
     table: np.ndarray,
     partial: np.ndarray,
     limits: np.ndarray,
@@ -117,12 +112,13 @@ def screen(
 ) -> None:
     """For each row of `biases` and each patch: the lower and upper bound on the tile's best score go to
     `limits[row, tile, patch]`, and `near[row, tile, patch]` gets a bit for each unit that could be the tile's best."""
-    _, rows, bounds, blocks, width = patches
-    ladder = np.empty(3 * TILE, np.float32)
-    _fit_ladders(filters, levels, ladder)
+    _, rows, bounds, blocks, width, longest = patches
+    ladder = np.empty(4 * TILE, np.float32)
+    # The ladders have fewer rungs where a block has so many ones that its sum could pass 16 bits.
+    _fit_ladders(filters, min(127, 65535 // longest), ladder)
     for block in range(blocks):
         _pack(filters, ladder, block * width, width, table)
-        for patch in range(max(first, 0), last):
+        for patch in range(first, last):
             end = peek(bounds, patch * blocks + block + 1)
             row, one = odd_row(rows, peek(bounds, patch * blocks + block), end, table)
             both = load(table, 4 * row, ROW_WORDS)
@@ -147,9 +143,11 @@ def screen(
                 back_low, back_high = _bound(back, ones, ladder, biases, row, HALF)
                 floor = largest(if_greater(front_low, back_low, front_low, back_low))
                 ceiling = largest(if_greater(front_high, back_high, front_high, back_high))
-                limits[row, tile, patch, 0], limits[row, tile, patch, 1] = floor, ceiling
+                place = (row * near.shape[1] + tile) * near.shape[2] + patch
+                poke(limits, 2 * place, floor)
+                poke(limits, 2 * place + 1, ceiling)
                 front_bits, back_bits = (
                     at_least(front_high, splat(floor, front)),
                     at_least(back_high, splat(floor, back)),
                 )
-                near[row, tile, patch] = front_bits | back_bits << HALF
+                poke(near, place, front_bits | back_bits << HALF)

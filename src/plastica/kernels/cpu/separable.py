@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
+from plastica.kernels.cpu.geometry import channels_last
 from plastica.kernels.cpu.simd import load, peek, splat, square_root, store, successor
 from plastica.kernels.cpu.threads import inlined, kernel, run_ranges
 from plastica.kernels.window import Shape, Smoothing
@@ -89,7 +90,7 @@ def _pool(first: int, last: int, maps: np.ndarray, plan: Plan, out: np.ndarray) 
 
 
 def smooth_pool(x: torch.Tensor, smoothing: Smoothing) -> torch.Tensor:
-    maps = np.ascontiguousarray(np.moveaxis(x.detach().numpy(), 1, -1)).reshape(len(x), -1, x.shape[1])
+    maps = np.ascontiguousarray(channels_last(x)).reshape(len(x), -1, x.shape[1])
     out = np.empty((len(x), math.prod(smoothing.grid), x.shape[1]), np.float32)
     run_ranges(_pool, len(x), maps.size, maps, plan_for(smoothing, tuple(x.shape[2:])), out)
     return torch.from_numpy(out.reshape(len(x), *smoothing.grid, -1)).movedim(-1, 1)

@@ -62,6 +62,16 @@ def peek(_: Any, array: Any, offset: Any) -> Typed:
 
 
 @intrinsic
+def poke(_: Any, array: Any, offset: Any, value: Any) -> Typed:
+    """Write one element."""
+
+    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        builder.store(arguments[2], _address(context, builder, signature, arguments, arguments[2].type))
+
+    return types.none(array, offset, array.dtype), build
+
+
+@intrinsic
 def prefetch(_: Any, array: Any, offset: Any) -> Typed:
     """Ask for a cache line. The offset may lie past the array's end."""
 

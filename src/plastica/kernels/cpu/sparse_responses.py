@@ -38,7 +38,7 @@ def _pack(filters: np.ndarray, start: int, width: int, table: np.ndarray) -> Non
 def _add_rows(
     first: int, last: int, patches: Patches, filters: np.ndarray, table: np.ndarray, sums: np.ndarray
 ) -> None:
-    _, rows, bounds, blocks, width = patches
+    _, rows, bounds, blocks, width, _ = patches
     for block in range(blocks):
         _pack(filters, block * width, width, table)
         for patch in range(first, last):

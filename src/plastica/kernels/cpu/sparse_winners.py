@@ -6,7 +6,7 @@ from numba.cpython.unsafe.numbers import trailing_zeros
 
 from plastica.kernels.cpu.geometry import filter_rows
 from plastica.kernels.cpu.patches import Patches, patches_of, prefetch_patch, sort_by_unit
-from plastica.kernels.cpu.screening import TILE, most_levels, screen
+from plastica.kernels.cpu.screening import TILE, screen
 from plastica.kernels.cpu.simd import peek, successor
 from plastica.kernels.cpu.threads import inlined, kernel, run_ranges, scratch
 from plastica.kernels.cpu.tiles import for_each_tile, new_table
@@ -44,7 +44,7 @@ def _settle(
     won: np.ndarray,
 ) -> None:
     """Merge the tiles' shortlists. Where several units are left, sum their own weights, a filter at a time."""
-    columns, _, bounds, blocks, _ = patches
+    columns, _, bounds, blocks, _, _ = patches
     units, size = filters.shape
     rivals, contests = np.empty(CONTESTS + units + 1, np.int32), np.empty(CONTESTS + units + 1, np.int64)
     best = np.full(last - first, -np.inf, np.float32)
@@ -77,7 +77,7 @@ def _settle(
 
 def winners(x: Sparse, weight: torch.Tensor, window: Window, biases: np.ndarray) -> np.ndarray:
     filters, patches = filter_rows(weight), patches_of(x, window)
-    tiles, levels = -(-len(filters) // TILE), most_levels(patches)
+    tiles = -(-len(filters) // TILE)
     limits = scratch("limits", (len(biases), tiles, patches.total, 2), np.float32)
     near = scratch("near", limits.shape[:-1], np.int64)
     padded = biases.take(np.arange(tiles * TILE), axis=1, mode="clip")
@@ -86,7 +86,7 @@ def winners(x: Sparse, weight: torch.Tensor, window: Window, biases: np.ndarray)
         table = new_table(patches, np.uint16)
         partial = scratch("sums", (last - first if patches.blocks > 1 else 0, TILE), np.float32)
         tile, bias = units.start // TILE, padded[:, units].copy()
-        screen(first, last, tile, patches, filters[units], bias, levels, table, partial, limits, near)
+        screen(first, last, tile, patches, filters[units], bias, table, partial, limits, near)
 
     for_each_tile(screen_tile, patches, len(filters), TILE)
     won = np.empty((len(biases), patches.total), np.int32)

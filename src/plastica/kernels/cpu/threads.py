@@ -7,9 +7,8 @@ import math
 import os
 import threading
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor, wait
 from functools import cache
-from itertools import pairwise
+from queue import SimpleQueue
 from typing import Any, TypeVar
 
 import numba
@@ -30,13 +29,28 @@ inlined: Callable[[Callable[..., Any]], Any] = numba.njit(
 )
 
 
-@cache
-def _pool() -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(os.cpu_count(), thread_name_prefix="plastica")
+class _Crew:
+    """Helper threads that wait for jobs. A step hands out a dozen, so futures would cost a tenth of a small one."""
+
+    def __init__(self) -> None:
+        self.jobs: SimpleQueue[Callable[[], None]] = SimpleQueue()
+        self.size = 0
+
+    def send(self, job: Callable[[], None], helpers: int) -> None:
+        while self.size < helpers:
+            self.size += 1
+            threading.Thread(target=self._serve, name="plastica", daemon=True).start()
+        for _ in range(helpers):
+            self.jobs.put(job)
+
+    def _serve(self) -> None:
+        while True:
+            self.jobs.get()()
 
 
+_crew = cache(_Crew)
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_pool.cache_clear)
+    os.register_at_fork(after_in_child=_crew.cache_clear)
 
 
 def threads_for(cycles: float) -> int:
@@ -46,24 +60,26 @@ def threads_for(cycles: float) -> int:
 def ranges(count: int, parts: int) -> list[tuple[int, int]]:
     """`range(count)` as at most `parts` even (first, last) runs."""
     parts = max(1, min(parts, count))
-    return list(pairwise(count * part // parts for part in range(parts + 1)))
+    return [(count * part // parts, count * (part + 1) // parts) for part in range(parts)]
 
 
 def run(function: Callable[[Task], None], tasks: Sequence[Task], threads: int) -> None:
     """Call `function` on every task. The caller works too, and a free thread takes the next task."""
     queue = iter(tasks)
+    outcomes: SimpleQueue[BaseException | None] = SimpleQueue()
 
     def work() -> None:
         for task in queue:
-            function(task)
+            try:
+                function(task)
+                outcomes.put(None)
+            except BaseException as error:
+                outcomes.put(error)
 
-    helpers = [_pool().submit(work) for _ in range(min(threads, len(tasks)) - 1)]
-    try:
-        work()
-    finally:
-        wait(started := [helper for helper in helpers if not helper.cancel()])
-    for helper in started:
-        helper.result()
+    _crew().send(work, min(threads, len(tasks)) - 1)
+    work()
+    if errors := [error for _ in tasks if (error := outcomes.get())]:
+        raise errors[0]
 
 
 def run_ranges(function: Callable[..., None], count: int, cycles: float, *arguments: object) -> None:
@@ -82,4 +98,4 @@ def scratch(name: str, shape: tuple[int, ...], dtype: npt.DTypeLike) -> np.ndarr
     if buffer is None or len(buffer) < size:
         raw = np.empty(size + CACHE_LINE, np.uint8)
         buffer = vars(_local)[name] = raw[-raw.ctypes.data % CACHE_LINE :][:size]
-    return buffer[:size].view(dtype).reshape(shape)
+    return np.ndarray(shape, dtype, buffer)

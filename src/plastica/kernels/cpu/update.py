@@ -24,7 +24,7 @@ def count_wins(won: np.ndarray, units: int) -> np.ndarray:
 
 @kernel
 def _add_ones(patches: Patches, won: np.ndarray, total: np.ndarray) -> None:
-    columns, _, bounds, blocks, _ = patches
+    columns, _, bounds, blocks, _, _ = patches
     for turn, patch in enumerate(won):
         prefetch_patch(patches, won[min(turn + 2, len(won) - 1)])
         one, end = bounds[patch * blocks], bounds[(patch + 1) * blocks]
@@ -87,7 +87,7 @@ def move(weight: torch.Tensor, sums: torch.Tensor | WonPatches, wins: torch.Tens
     if isinstance(sums, WonPatches):
         arguments = sums.patches, *sort_by_unit(sums.won, len(filters)), filters, rate
         threads = threads_for(2 * len(sums.patches.columns) + filters.size / 4)
-        run(lambda span: _move_sparse(*span, *arguments), ranges(len(filters), 4 * threads), threads)
+        run(lambda span: _move_sparse(*span, *arguments), ranges(len(filters), 2 * threads), threads)
     else:
         _move_dense(filters, filter_rows(sums), wins.numpy(), rate)
     if filters.ctypes.data == weight.data_ptr():
