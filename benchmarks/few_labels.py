@@ -1,6 +1,6 @@
 """The default recipe from few labels, beside random filters, raw pixels and backpropagation for the same time.
 
-    python benchmarks/few_labels.py TRAIN TEST [--labels 10 100 0] [--draws 5] [--cnn-draws 5]
+    python benchmarks/few_labels.py TRAIN TEST [--labels 10 100 0] [--draws 5] [--baseline-draws 5]
 
 0 labels a class means all. Every method sees the same draws of labels. Times are for `fit`, on decoded pictures.
 """
@@ -49,10 +49,10 @@ def trial(train, test, per_class, seed, options):
     yield (headline := scored("plastica", lambda: main.fit(X, y, unlabelled=rest).predict))
     if per_class:
         yield scored("plastica, labelled only", lambda: ours().fit(X, y).predict)
-    # With a rate of 0 the filters stay random; the whitening is still fitted.
-    yield scored("random filters, labelled only", lambda: ours(**{"learning.rate": 0}).fit(X, y).predict)
-    yield scored("raw pixels", lambda: raw_pixels(X, y))
-    if seed < options.cnn_draws:
+    if seed < options.baseline_draws:
+        # With a rate of 0 the filters stay random; the whitening is still fitted.
+        yield scored("random filters, labelled only", lambda: ours(**{"learning.rate": 0}).fit(X, y).predict)
+        yield scored("raw pixels", lambda: raw_pixels(X, y))
         yield scored("backpropagation", lambda: backprop.train(X, y, headline[2], main.mirrored_, seed))
 
 
@@ -62,8 +62,8 @@ def main():
     parser.add_argument("test", type=Path)
     parser.add_argument("--labels", type=int, nargs="+", default=[10, 100, 0])
     parser.add_argument("--draws", type=int, default=5)
-    parser.add_argument("--cnn-draws", type=int, default=5, help="train the CNN on only the first draws")
-    parser.add_argument("--device", default="cpu", help="for plastica; the CNN stays on the processor")
+    parser.add_argument("--baseline-draws", type=int, default=5, help="run the baselines on only the first draws")
+    parser.add_argument("--device", default="cpu", help="for plastica; the baselines stay on the processor")
     parser.add_argument("--recipe", default="default")
     options = parser.parse_args()
     train, test = (data.read(path, data.Target()) for path in (options.train, options.test))

@@ -32,15 +32,20 @@ def prepare(recipe, path):
     return model, (model.inputs(dataset.samples[rows], random) for rows in order)
 
 
-def compare(stage, network, batches):
+def _time(function, batches, repeats):
+    ready = iter(list(islice(batches, repeats + 1)))
+    return seconds(lambda: function(next(ready)), repeats)
+
+
+def compare(stage, network, batches, rounds):
     ours, dense = copy.deepcopy(network), DenseNetwork(network)
     x = next(batches)
     agreement = torch.isclose(ours(x), dense(x), atol=1e-4).float().mean()
     assert agreement > 0.999, f"the two networks agree on only {agreement:.2%} of features"
     for job, fast, slow in (("features", ours, dense), ("learning", ours.learn, dense.learn)):
-        ready = list(islice(batches, 21))
-        a = seconds(lambda fast=fast, ready=iter(ready): fast(next(ready)), 20)  # noqa: B008
-        b = seconds(lambda slow=slow, ready=iter(ready): slow(next(ready)), 3 if a > 0.02 else 20)  # noqa: B008
+        # The two take turns, so that a busy spell on the machine falls on both.
+        turns = [(_time(fast, batches, 15), _time(slow, batches, 1)) for _ in range(rounds)]
+        a, b = np.median(turns, axis=0)
         print(f"| {stage} | {job} | {a * 1e3:.1f} | {b * 1e3:.0f} | {b / a:.1f}x |", flush=True)
 
 
@@ -50,10 +55,11 @@ def main():
     parser.add_argument("data", type=Path)
     parser.add_argument("--run", type=Path)
     parser.add_argument("--steps", type=int, default=300)
+    parser.add_argument("--rounds", type=int, default=5)
     options = parser.parse_args()
     model, batches = prepare(catalogue.load(options.recipe), options.data)
     print(f"{options.recipe}: {machine()}\n| when | job | plastica (ms) | dense (ms) | ratio |\n|---|---|---|---|---|")
-    compare("early", model.network.fit(islice(batches, 10)), batches)
+    compare("early", model.network.fit(islice(batches, 10)), batches, options.rounds)
     if options.run:
         late = runs.read(options.run).network.state_dict()
     else:
@@ -62,7 +68,7 @@ def main():
             Model(busy, model.inputs.shape, model.classes, 0).network.fit(islice(batches, options.steps)).state_dict()
         )
     model.network.load_state_dict(late)
-    compare("late", model.network, batches)
+    compare("late", model.network, batches, options.rounds)
 
 
 if __name__ == "__main__":

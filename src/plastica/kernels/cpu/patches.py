@@ -107,7 +107,7 @@ def patches_of(x: Sparse, window: Window) -> Patches:
         bounds = np.zeros(len(x) * runs.shape[1] * blocks + 1, np.int64)
         longest = _bounds(x.starts, runs, per_block, bounds)
         narrow = size <= 2**16 and stretch <= BLOCK_COLUMNS
-        columns, rows = np.empty((2, bounds[-1] + 1), np.uint16 if narrow else np.uint32)
+        columns, rows = np.empty((2, bounds[-1] + 3), np.uint16 if narrow else np.uint32)
         x.memo[window] = patches = Patches(columns, rows, bounds, blocks, per_block * stretch, longest)
         run_ranges(_fill, len(x), len(columns) / 2, x.index.astype(columns.dtype), x.starts, runs, stretch, patches)
     return x.memo[window]

@@ -19,6 +19,7 @@ from plastica.kernels.cpu.simd import (
     largest,
     load,
     peek,
+    peek_four,
     poke,
     rounded,
     splat,
@@ -27,7 +28,7 @@ from plastica.kernels.cpu.simd import (
     transpose,
 )
 from plastica.kernels.cpu.threads import inlined, kernel
-from plastica.kernels.cpu.tiles import ROW_WORDS, eight_columns, odd_row
+from plastica.kernels.cpu.tiles import ROW_WORDS, eight_columns, odd_rows
 
 HALF = 2 * ROW_WORDS
 """16-bit lanes in a row. The low bytes are the first half of the tile's units."""
@@ -90,6 +91,11 @@ def _pack(filters: np.ndarray, ladder: np.ndarray, start: int, width: int, table
 
 
 @inlined
+def _pair(table: np.ndarray, a: int, b: int) -> Any:
+    return load(table, 4 * a, ROW_WORDS) + load(table, 4 * b, ROW_WORDS)
+
+
+@inlined
 def _bound(sums: Any, ones: int, ladder: np.ndarray, biases: np.ndarray, row: int, half: int) -> tuple[Any, Any]:
     """The lower and upper bounds on the scores of half a tile."""
     step = load(ladder, STEP + half, HALF)
@@ -120,14 +126,14 @@ def screen(
         _pack(filters, ladder, block * width, width, table)
         for patch in range(first, last):
             end = peek(bounds, patch * blocks + block + 1)
-            row, one = odd_row(rows, peek(bounds, patch * blocks + block), end, table)
-            both = load(table, 4 * row, ROW_WORDS)
-            high = both >> splat(8, both)
+            a, b, c, one = odd_rows(rows, peek(bounds, patch * blocks + block), end, table)
+            left, right = _pair(table, a, b), load(table, 4 * c, ROW_WORDS)
+            both, high = left + right, (left >> splat(8, left)) + (right >> splat(8, left))
             while one < end:
-                a, b = np.int64(peek(rows, one)), np.int64(peek(rows, one + 1))
-                pair = load(table, 4 * a, ROW_WORDS) + load(table, 4 * b, ROW_WORDS)
-                both, high = both + pair, high + (pair >> splat(8, pair))
-                one = successor(one + 1)
+                four = peek_four(rows, one)
+                left, right = _pair(table, four[0], four[1]), _pair(table, four[2], four[3])
+                both, high = both + (left + right), high + ((left >> splat(8, left)) + (right >> splat(8, left)))
+                one = successor(one + 3)
             # `both` has wrapped around, but it is still the low bytes' sum plus 256 times the high bytes', modulo 2¹⁶.
             front, back = as_floats(both - high * splat(256, high)), as_floats(high)
             slot = (patch - first) * TILE

@@ -5,6 +5,7 @@ Arrays are addressed by flat element offset, with no bounds check.
 """
 
 import operator
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -59,6 +60,19 @@ def peek(_: Any, array: Any, offset: Any) -> Typed:
         return builder.load(_address(context, builder, signature, arguments, context.get_data_type(array.dtype)))
 
     return array.dtype(array, offset), build
+
+
+@intrinsic
+def peek_four(_: Any, array: Any, offset: Any) -> Typed:
+    """Four unsigned integers from one load, which leaves the load ports to the vectors."""
+    bits = array.dtype.bitwidth
+
+    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        wide = builder.load(_address(context, builder, signature, arguments, ir.IntType(4 * bits)), align=1)
+        parts = [builder.trunc(builder.lshr(wide, wide.type(bits * i)), ir.IntType(bits)) for i in range(4)]
+        return context.make_tuple(builder, signature.return_type, parts if sys.byteorder == "little" else parts[::-1])
+
+    return types.UniTuple(array.dtype, 4)(array, offset), build
 
 
 @intrinsic

@@ -1,13 +1,15 @@
 """The responses to a binary map, in float32."""
 
+from typing import Any
+
 import numpy as np
 import torch
 
 from plastica.kernels.cpu.geometry import filter_rows
 from plastica.kernels.cpu.patches import Patches, patches_of, row_of
-from plastica.kernels.cpu.simd import load, peek, store, successor, transpose
+from plastica.kernels.cpu.simd import load, peek, peek_four, store, successor, transpose
 from plastica.kernels.cpu.threads import inlined, kernel, scratch
-from plastica.kernels.cpu.tiles import ROW_WORDS, eight_columns, for_each_tile, new_table, odd_row
+from plastica.kernels.cpu.tiles import ROW_WORDS, eight_columns, for_each_tile, new_table, odd_rows
 from plastica.kernels.sparse import Sparse
 from plastica.kernels.window import Window
 
@@ -34,6 +36,11 @@ def _pack(filters: np.ndarray, start: int, width: int, table: np.ndarray) -> Non
             table[row_of(i), k] = filters[k, start + i]
 
 
+@inlined
+def _row(table: np.ndarray, offset: int) -> Any:
+    return load(table, 2 * offset, ROW_WORDS)
+
+
 @kernel
 def _add_rows(
     first: int, last: int, patches: Patches, filters: np.ndarray, table: np.ndarray, sums: np.ndarray
@@ -43,12 +50,14 @@ def _add_rows(
         _pack(filters, block * width, width, table)
         for patch in range(first, last):
             end = peek(bounds, patch * blocks + block + 1)
-            row, one = odd_row(rows, peek(bounds, patch * blocks + block), end, table)
-            total = load(table, 2 * row, ROW_WORDS)
+            a, b, c, one = odd_rows(rows, peek(bounds, patch * blocks + block), end, table)
+            total = _row(table, a) + _row(table, b) + _row(table, c)
             while one < end:
-                a, b = np.int64(peek(rows, one)), np.int64(peek(rows, one + 1))
-                total = total + (load(table, 2 * a, ROW_WORDS) + load(table, 2 * b, ROW_WORDS))
-                one = successor(one + 1)
+                four = peek_four(rows, one)
+                total = total + (
+                    (_row(table, four[0]) + _row(table, four[1])) + (_row(table, four[2]) + _row(table, four[3]))
+                )
+                one = successor(one + 3)
             if block:
                 total = total + load(sums, (patch - first) * LANES, ROW_WORDS)
             store(sums, (patch - first) * LANES, total)

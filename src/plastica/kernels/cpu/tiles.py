@@ -33,10 +33,16 @@ def eight_columns(filters: np.ndarray, unit: int, column: int, size: int) -> obj
 
 
 @inlined
-def odd_row(rows: np.ndarray, begin: int, end: int, table: np.ndarray) -> tuple[int, int]:
-    """Rows are added in pairs. Returns the row left over, or else the row of zeros, and where the pairs begin."""
-    odd, zeros = (end - begin) & 1, 8 * (len(table) - 1)
-    return zeros + odd * (int(peek(rows, begin)) - zeros), begin + odd
+def odd_rows(rows: np.ndarray, begin: int, end: int, table: np.ndarray) -> tuple[int, int, int, int]:
+    """Rows are added in fours. Returns the three left over, padded with the row of zeros, and where the fours begin."""
+    odd, zeros = (end - begin) & 3, 8 * (len(table) - 1)
+    a, b, c = int(peek(rows, begin)), int(peek(rows, begin + 1)), int(peek(rows, begin + 2))
+    return (
+        zeros + (odd > 0) * (a - zeros),
+        zeros + (odd > 1) * (b - zeros),
+        zeros + (odd > 2) * (c - zeros),
+        begin + odd,
+    )
 
 
 def for_each_tile(function: Callable[[int, int, slice], None], patches: Patches, units: int, lanes: int) -> None:
