@@ -56,6 +56,13 @@ def test_class_folders_ignore_litter(tmp_path):
     assert data.shape == (1, 6, 8)
 
 
+def test_a_picture_that_pillow_cannot_decode_is_not_skipped_in_silence(tmp_path):
+    save(tmp_path / "a.png")
+    (tmp_path / "phone.HEIC").write_bytes(b"ftypheic")
+    with pytest.raises(InputError, match=r"phone\.HEIC"):
+        read(tmp_path, Target())
+
+
 def test_splits_are_not_classes(digit_folders):
     with pytest.raises(InputError, match="not classes"):
         read(digit_folders, Target()).required_labels()

@@ -131,3 +131,12 @@ def test_balanced_weights_find_the_rare_class():
         quick(class_weight=weight).fit(X[:1000], y[:1000]).predict(X[1000::20]).mean() for weight in (None, "balanced")
     ]
     assert recalls[0] < 0.4 < 0.55 < recalls[1]
+
+
+def test_unlabelled_samples_beat_the_labelled_ones_alone(split):
+    X, y, X_test, y_test = split
+    few = np.concatenate([np.flatnonzero(y == digit)[:3] for digit in range(10)])
+    alone, helped = (
+        CompetitiveClassifier().fit(X[few], y[few], unlabelled=more) for more in (None, np.delete(X, few, 0))
+    )
+    assert helped.score(X_test, y_test) > alone.score(X_test, y_test) + 0.01

@@ -75,6 +75,8 @@ def _from_run(run: Path, name: str | None, settings: list[str]) -> tuple[Recipe 
             "--from keeps the run's features; leave out --recipe, and --set only readout keys or input.mirror"
         )
     donor = runs.read(run)
+    if donor.recipe.backpropagates:
+        raise InputError(f"{run}: its features were learned from its labels; use --from with a competitive run")
     donor.recipe = catalogue.revise(donor.recipe.model_dump(), settings, str(run))
     return donor, donor.target
 

@@ -30,13 +30,17 @@ def progress() -> Iterator[None]:
     def tracker(items: Iterable[Item], description: str, total: int | None) -> Iterator[Item]:
         task = bars.add_task(description, total=total)
         started = logged = time.monotonic()
-        for done, item in enumerate(items, 1):
-            bars.advance(task)
-            if total and not console.is_terminal and time.monotonic() - logged > SECONDS_BETWEEN_LOG_LINES:
-                logged = time.monotonic()
-                left = timedelta(seconds=round((logged - started) * (total - done) / done))
-                console.print(f"{description}: {done / total:.0%}, {left} left")
-            yield item
+        try:
+            for done, item in enumerate(items, 1):
+                bars.advance(task)
+                if total and not console.is_terminal and time.monotonic() - logged > SECONDS_BETWEEN_LOG_LINES:
+                    logged = time.monotonic()
+                    left = timedelta(seconds=round((logged - started) * (total - done) / done))
+                    console.print(f"{description}: {done / total:.0%}, {left} left")
+                yield item
+        finally:
+            if total is None:
+                bars.update(task, total=1, completed=1)
 
     if console.is_terminal:
         bars.start()

@@ -18,6 +18,8 @@ from plastica.progress import track
 BYTES_WORTH_PROCESSES = 2**24
 """Decoding holds the GIL for much of its time, so large jobs go to processes, which take a moment to start."""
 BYTES_PER_OPENING = 4096
+UNDECODABLE = (".heic", ".heif", ".avif", ".jxl", ".dcm", ".dng", ".cr2", ".cr3", ".nef", ".arw")
+"""Pictures that would otherwise be skipped in silence."""
 SPLITS = {"train", "training", "test", "testing", "val", "valid", "validation"}
 
 
@@ -47,6 +49,8 @@ def _picture_names(folder: Path, prefix: str = "", ancestors: frozenset[Path] = 
             yield from _picture_names(Path(entry.path), f"{prefix}{entry.name}/", ancestors | {real})
         elif entry.name.lower().endswith(suffixes):
             yield prefix + entry.name
+        elif entry.name.lower().endswith(UNDECODABLE):
+            raise InputError(f"{entry.path}: Pillow cannot decode this kind of picture; convert it to PNG or remove it")
 
 
 def _picture_formats() -> set[str]:

@@ -63,4 +63,4 @@ def _read_array(path: Path) -> np.ndarray:
             raise InputError(f"{path}: it is damaged ({error}); fetch it again") from error
     if len(values) != size:
         raise InputError(f"{path}: its length does not match the shape {shape} in its header; fetch it again")
-    return np.frombuffer(values, dtype).astype(dtype.newbyteorder("=")).reshape(shape)
+    return np.frombuffer(values, dtype).astype(dtype.newbyteorder("="), copy=False).reshape(shape)

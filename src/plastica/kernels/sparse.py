@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from plastica.errors import InputError
 from plastica.kernels.window import Shape
 
 
@@ -31,6 +32,10 @@ class Sparse:
     def empty(cls, samples: int, channels: int, grid: Shape, per_cell: int) -> "Sparse":
         """All zeros, with room for `per_cell` ones in each cell."""
         cells = math.prod(grid)
+        if cells * channels >= 2**31:
+            raise InputError(
+                f"a map of {channels} channels on {grid} is past the limit of 2³¹ values; use smaller samples"
+            )
         index = np.zeros((samples, cells * per_cell), np.int32)
         return cls(index, np.zeros((samples, cells + 1), np.int32), channels, grid)
 

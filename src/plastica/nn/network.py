@@ -76,16 +76,20 @@ class Network(nn.Sequential):
             for batch in track(islice(stream, self.steps), "Learning features", self.steps):
                 self.step(self.statistics(batch, *plan))
             return self
-        kept = list(islice(stream, None if self.steps is None else max(self.steps, WHITENING_BATCHES)))
+        # Whatever comes before the first stage, such as the shrinking of large pictures, is done once.
+        start = next(place for place, module in enumerate(self) if stages(module))
+        head, rest = Network(*list(self)[:start]), Network(*list(self)[start:])
+        wanted = None if self.steps is None else max(self.steps, WHITENING_BATCHES)
+        kept = [kernels.dense(head._features(self._accept(batch))) for batch in islice(stream, wanted)]
         if not kept:
             raise InputError("there are no batches to learn from; pass at least one")
         for stage in track(plan, "Learning features", len(plan)):
             if isinstance(whitening := stage[0], Whitening):
-                moments = (part for batch in kept[:WHITENING_BATCHES] for _, part in self.statistics(batch, stage))
+                moments = (part for batch in kept[:WHITENING_BATCHES] for _, part in rest.statistics(batch, stage))
                 whitening.step(reduce(add, moments))
             else:
                 for batch in islice(cycle(kept), len(kept) if self.steps is None else self.steps):
-                    self.step(self.statistics(batch, stage))
+                    self.step(rest.statistics(batch, stage))
         return self
 
     @torch.no_grad()

@@ -13,6 +13,7 @@ WRITTEN_FOR_CELLS = 32 * 32
 COMPONENT_SHARE = 0.75
 """A whitening keeps at most this share of its patch's dimensions. The rest is mostly noise, which it would amplify."""
 UNITS_PER_SAMPLE = 16
+VALUES_PER_BATCH = 2**21
 UNIT_STEP = 32
 """Units come in multiples of this, which the kernels take at once."""
 
@@ -28,6 +29,7 @@ def sized(recipe: Recipe, shape: tuple[int, ...], samples: int | None) -> Recipe
     if (shrink := recipe.input.longest_side ** max(1, 2 / len(grid)) / max(grid)) < 1:
         grid = [max(1, round(side * shrink)) for side in grid]
         layers.append(schema.Smooth(type="smooth", grid=grid))
+    batch = min(recipe.learning.batch, max(4, VALUES_PER_BATCH // (channels * math.prod(grid))))
     zoom, richness = (math.prod(grid) / WRITTEN_FOR_CELLS) ** 0.25, 1.0
     for place, layer in enumerate(recipe.layers):
         changes: dict[str, object] = {}
@@ -49,7 +51,8 @@ def sized(recipe: Recipe, shape: tuple[int, ...], samples: int | None) -> Recipe
             channels = 2 * min(layer.units, UNIT_STEP * math.ceil(units / UNIT_STEP))
             changes = {"grid": grid, "units": channels // 2}
         layers.append(layer.model_copy(update=changes))
-    return recipe.model_copy(update={"layers": layers, "self_sizing": False})
+    learning = recipe.learning.model_copy(update={"batch": batch})
+    return recipe.model_copy(update={"layers": layers, "learning": learning, "self_sizing": False})
 
 
 def _per_axis(side: int | list[int], grid: list[int], zoom: float = 1, least: int = 1) -> list[int]:

@@ -16,7 +16,7 @@ OTHER_SCALE = 32
 
 
 class Inputs(nn.Module):
-    """Divides 8- and 16-bit samples by their range, normalises by the training data's figures, and crops.
+    """Divides 8- and 16-bit pictures by their range, normalises by the training data's figures, and crops.
 
     The arithmetic is NumPy's: torch's threads keep spinning after an operation, and would slow the kernel that follows.
     """
@@ -67,9 +67,9 @@ class Inputs(nn.Module):
             )
         if len(self.shape) > 2:
             peak, fitted = data.peak * self._scale(data.samples.dtype), float(self.peak)
-            if peak > OTHER_SCALE * max(fitted, 1) or (
-                fitted > OTHER_SCALE and data.samples.dtype.kind == "f" and 0 < peak <= 1
-            ):
+            too_bright = peak > OTHER_SCALE * max(fitted, 1)
+            too_dark = fitted > OTHER_SCALE and 0 < peak <= 1 and data.samples.dtype.kind == "f"
+            if too_bright or too_dark:
                 raise InputError(
                     f"{data.source}: its values reach {peak:g}, but the run was fitted on values up to {fitted:g}; "
                     "scale them as in training (8-bit pictures count as 0 to 1)"
@@ -77,7 +77,7 @@ class Inputs(nn.Module):
 
     def forward(self, samples: np.ndarray, random: np.random.Generator | None = None) -> Tensor:
         """A batch on this module's device. With `random`, each sample gets the recipe's random crop and flip."""
-        values = np.multiply(samples, self._scale(samples.dtype), dtype=np.float32, casting="unsafe")
+        values = np.multiply(samples, self._scale(samples.dtype), dtype=np.result_type(samples, np.float32))
         values -= self.mean.numpy(force=True)
         if self.settings.normalise == "standardise":
             values /= self.deviation.numpy(force=True)
@@ -86,11 +86,11 @@ class Inputs(nn.Module):
         if self.settings.flip and random:
             flipped = random.random(len(values)) < 0.5
             values[flipped] = values[flipped, ..., ::-1]
-        return torch.from_numpy(values).to(self.mean.device)
+        return torch.from_numpy(values.astype(np.float32, copy=False)).to(self.mean.device)
 
     def _scale(self, dtype: np.dtype) -> float:
-        """A run fitted on numbers beyond 1 takes integers as they are."""
-        return 1 / RANGES.get(dtype, 1) if self.peak <= 1 else 1
+        """Signals, and a run fitted on numbers beyond 1, take integers as they are."""
+        return 1 / RANGES.get(dtype, 1) if len(self.shape) > 2 and self.peak <= 1 else 1
 
     def _crop(self, sample: np.ndarray, random: np.random.Generator | None) -> np.ndarray:
         """The centre, or in training any one of the corners and the centre."""

@@ -75,13 +75,15 @@ class Model(nn.Module):
 
     def encode(self, data: Dataset) -> np.ndarray:
         """Each sample's place in `classes`. Classes match by name."""
-        known = {str(name): place for place, name in enumerate(self.classes)}
+        known = {key: place for place, name in enumerate(self.classes.tolist()) for key in (name, str(name))}
         names, inverse = np.unique(data.required_labels(), return_inverse=True)
-        if new := [str(name) for name in names if str(name) not in known]:
+        places = [known.get(name, known.get(str(name))) for name in names.tolist()]
+        if None in places:
             raise InputError(
-                f"{data.source}: the class {new[0]!r} was not in the training data; rename it, remove it, or fit again"
+                f"{data.source}: the class {str(names[places.index(None)])!r} was not in the training data; "
+                "rename it, remove it, or fit again"
             )
-        return np.array([known[str(name)] for name in names])[inverse]
+        return np.array(places)[inverse]
 
     def accuracy(self, data: Dataset) -> float:
         return float((self.encode(data) == self.probabilities(data).argmax(1)).mean())
