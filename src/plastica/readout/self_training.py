@@ -26,6 +26,8 @@ ANCHOR = 0.2
 """The weight that the first teacher keeps in every pupil."""
 LABEL_PULL = 0.15
 """The known labels pull as hard as this share of the guesses."""
+MOST_PULL = 3
+"""But one label counts for at most this many guesses. Beyond that, the pupil learns the noise in those few samples."""
 PENALTY = 0.003
 """For each sample."""
 
@@ -52,7 +54,7 @@ def self_train(sums: RidgeSums, first: Fit, pool: Iterable[Tensor], pool_size: i
     # Scores are (samples, copies, classes). The last copy has all the labels.
     scores = taught = taught.add_(sums.origin @ weight + bias).view(len(z), FOLDS + 1, -1)
     anchor = ANCHOR / _spread(taught)
-    pull = max(1, LABEL_PULL * pool_size / len(known))
+    pull = min(MOST_PULL, max(1, LABEL_PULL * pool_size / len(known)))
     truth = ((F.one_hot(rows.labels, sums.classes) - 1 / sums.classes) * pull)[:, None]
     hidden = F.one_hot(fold, FOLDS + 1).bool()
 
