@@ -35,7 +35,7 @@ def window_from(size: PerAxis, stride: PerAxis, padding: PerAxis, dilation: PerA
 
 def check_fit(x: Map, channels: int, window: Window) -> None:
     """The kernels trust their shapes, so every layer checks first."""
-    if torch.jit.is_tracing() or isinstance(x, torch.fx.Proxy):
+    if torch.jit.is_tracing():
         return
     if len(x.shape) != 2 + len(window.size) or x.shape[1] != channels:
         axes = ("length", "height, width", "depth, height, width")[len(window.size) - 1]

@@ -105,7 +105,7 @@ class Network(nn.Sequential):
         return batch
 
     def _needs_graph(self, x: Tensor) -> bool:
-        if torch.jit.is_tracing() or torch.compiler.is_compiling() or isinstance(x, torch.fx.Proxy):
+        if torch.jit.is_tracing() or torch.compiler.is_compiling():
             return True
         wanted = getattr(x, "requires_grad", False) or any(weight.requires_grad for weight in self.parameters())
         return wanted and torch.is_grad_enabled()

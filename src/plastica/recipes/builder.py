@@ -85,9 +85,8 @@ class _Builder:
             case schema.Competitive():
                 return self._competitive(layer)
             case schema.MaxPool():
-                self.grid = Window.pooling(self._each(layer.size), self._each(layer.stride or layer.size)).output(
-                    self.grid
-                )
+                window = Window.pooling(self._each(layer.size), self._each(layer.stride or layer.size))
+                self.grid = window.output(self.grid)
                 return [MaxPool(layer.size, layer.stride)]
             case schema.Whiten():
                 return [self._whitening(layer)]

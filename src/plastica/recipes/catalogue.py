@@ -2,6 +2,7 @@
 
 import difflib
 import os
+import re
 import tomllib
 from collections.abc import Iterable
 from contextlib import suppress
@@ -80,14 +81,12 @@ def _explain(error: ValidationError) -> str:
     fault = min(error.errors(), key=lambda fault: fault["type"] != "extra_forbidden")
     tables = [table.model_fields for table in schema.Table.__subclasses__()]
     kinds = {fields["type"].annotation.__args__[0] for fields in tables if "type" in fields}  # type: ignore[union-attr]
-    key = (
-        ".".join(
-            str(part) for part in fault["loc"] if part not in kinds and "[" not in str(part) and "-" not in str(part)
-        )
-        or "it"
-    )
+    # Pydantic's path also names the member of each union that it tried.
+    path = [part for part in map(str, fault["loc"]) if re.fullmatch(r"\w+", part) and part not in kinds]
+    key = ".".join(path) or "it"
     if fault["type"] == "extra_forbidden":
         last = str(fault["loc"][-1])
+        key = key if path[-1:] == [last] else ".".join([*path, last])
         close = difflib.get_close_matches(last, {name for fields in tables for name in fields} - {last}, n=1)
         return f"{key} is not a known key; " + (f"did you mean {close[0]}?" if close else "remove it")
     if fault["type"] == "missing":

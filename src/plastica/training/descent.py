@@ -31,11 +31,9 @@ class _Features:
         if self.kept is not None:
             return torch.tensor(self.kept[rows], device=self.model.device)
         model, samples = self.model, self.data.samples[rows]
-        return (
-            model.network(model.inputs(samples, random))
-            if model.recipe.backpropagates
-            else model.features_of(samples, random)
-        )
+        if model.recipe.backpropagates:
+            return model.network(model.inputs(samples, random))
+        return model.features_of(samples, random)
 
 
 def _gather(batches: Iterable[tuple[slice, Map]], samples: int) -> Sparse | np.ndarray:

@@ -61,10 +61,8 @@ class RidgeTrainer:
 
     def _worth_self_training(self, unlabelled: Dataset) -> bool:
         """Only where labels are few: beside the features, and beside the unlabelled samples."""
-        return (
-            not self.sums.gram
-            and FEWEST_LABELS <= self.sums.count <= min(len(unlabelled), self.settings.self_training) / 2
-        )
+        pool = min(len(unlabelled), self.settings.self_training)
+        return not self.sums.gram and FEWEST_LABELS <= self.sums.count <= pool / 2
 
     def _add_to(self, sums: RidgeSums, data: Dataset) -> None:
         labels = torch.from_numpy(self.model.encode(data)).to(self.model.device)
@@ -75,7 +73,7 @@ class RidgeTrainer:
         """Whether averaging each sample's features with its mirror image's lowers the leave-one-out error."""
         if len(data.shape) < 3:
             return False
-        trial = data.subset(_whole_classes(self.model.encode(data), np.random.default_rng(self.model.seed)))
+        trial = data.subset(_trial_rows(self.model.encode(data), np.random.default_rng(self.model.seed)))
         errors = []
         for self.model.mirrored in (False, True):
             sums = RidgeSums(self.model.width, len(self.model.classes), self.model.seed)
@@ -85,7 +83,7 @@ class RidgeTrainer:
         return errors[1] < errors[0]
 
 
-def _whole_classes(labels: np.ndarray, random: np.random.Generator) -> np.ndarray:
+def _trial_rows(labels: np.ndarray, random: np.random.Generator) -> np.ndarray:
     """A trial's rows: as many from each class, and at least ten, so that leave-one-out has something to go on."""
     order = random.permutation(len(labels))
     order = order[np.argsort(labels[order], kind="stable")]

@@ -81,9 +81,8 @@ def concatenate(maps: list[Map]) -> Map:
     sparse = [x for x in maps if isinstance(x, Sparse)]
     if len(sparse) == len(maps):
         return rearrange.concatenate(sparse)
-    return torch.from_numpy(
-        np.concatenate([(to_dense(x) if isinstance(x, Sparse) else x).numpy() for x in maps], axis=1)
-    )
+    arrays = [(to_dense(x) if isinstance(x, Sparse) else x).numpy(force=True) for x in maps]
+    return torch.from_numpy(np.concatenate(arrays, axis=1))
 
 
 def average(a: Map, b: Map) -> Map:

@@ -60,7 +60,7 @@ def _fit_ladders(filters: np.ndarray, levels: int, ladder: np.ndarray) -> None:
 
 
 @inlined
-def _rungs(filters: np.ndarray, ladder: np.ndarray, lane: int, column: int, size: int) -> object:
+def _rungs(filters: np.ndarray, ladder: np.ndarray, lane: int, column: int, size: int) -> Any:
     """Eight columns of one 16-bit lane, still as floats."""
     a, b = eight_columns(filters, lane, column, size), eight_columns(filters, lane + HALF, column, size)
     a = rounded((a - splat(peek(ladder, LOW + lane), a)) * splat(peek(ladder, SCALE + lane), a))
@@ -152,8 +152,5 @@ def screen(
                 place = (row * near.shape[1] + tile) * near.shape[2] + patch
                 poke(limits, 2 * place, floor)
                 poke(limits, 2 * place + 1, ceiling)
-                front_bits, back_bits = (
-                    at_least(front_high, splat(floor, front)),
-                    at_least(back_high, splat(floor, back)),
-                )
-                poke(near, place, front_bits | back_bits << HALF)
+                least = splat(floor, front)
+                poke(near, place, at_least(front_high, least) | at_least(back_high, least) << HALF)
