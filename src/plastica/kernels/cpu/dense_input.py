@@ -22,10 +22,10 @@ def _winners(
     panel: np.ndarray,
     won: np.ndarray,
 ) -> None:
-    """Lanes are positions, so the search runs down the registers and responses never leave them."""
+    """Lanes are positions, so the search never looks across a vector. `panel` holds LANES patches, then their
+    responses."""
     units, size = filters.shape
-    scores = np.empty((len(biases), LANES), np.float32)
-    leaders = np.zeros((len(biases), LANES), np.int32)
+    leaders = np.zeros(LANES, np.int32)
     origins, columns = np.zeros(LANES, np.int64), np.arange(size)
     sample, position = divmod(first, len(corners))
     for start in range(first, last, LANES):
@@ -45,22 +45,20 @@ def _winners(
                 tap = taps[k]
                 panel[k, lane], panel[k, lane + 1] = peek(values, a + tap), peek(values, b + tap)
                 panel[k, lane + 2], panel[k, lane + 3] = peek(values, c + tap), peek(values, d + tap)
-        scores[:] = -np.inf
         for unit in range(0, units, BLOCK):
-            # A repeated last unit cannot beat itself.
             block = block_from(unit, units)
             rows = block[0] * size, block[1] * size, block[2] * size, block[3] * size, block[4] * size, block[5] * size
             u = products(filters, rows, columns, panel, 0)
-            for row in range(len(biases)):
-                best, who = load(scores, row * LANES, LANES), load(leaders, row * LANES, LANES)
-                for j in range(BLOCK):
-                    score = u[j] + splat(peek(biases, row * units + block[j]), best)
-                    best, who = if_greater(score, best, score, best), if_greater(score, best, splat(block[j], who), who)
-                store(scores, row * LANES, best)
-                store(leaders, row * LANES, who)
+            for j in range(BLOCK):
+                store(panel, (size + unit + j) * LANES, u[j])
         for row in range(len(biases)):
+            best, who = splat(-np.inf, load(panel, 0, LANES)), splat(0, load(leaders, 0, LANES))
+            for unit in range(units):
+                score = load(panel, (size + unit) * LANES, LANES) + splat(peek(biases, row * units + unit), best)
+                best, who = if_greater(score, best, score, best), if_greater(score, best, splat(unit, who), who)
+            store(leaders, 0, who)
             for lane in range(count):
-                won[row, np.uint64(start + lane)] = leaders[row, lane]
+                won[row, np.uint64(start + lane)] = leaders[lane]
 
 
 def winners(x: torch.Tensor, weight: torch.Tensor, window: Window, biases: np.ndarray) -> np.ndarray:
@@ -69,7 +67,8 @@ def winners(x: torch.Tensor, weight: torch.Tensor, window: Window, biases: np.nd
     won = np.empty((len(biases), len(x) * len(corners)), np.int32)
 
     def search(span: tuple[int, int]) -> None:
-        _winners(*span, values, corners, taps, filters, biases, scratch("panel", (len(taps), LANES), np.float32), won)
+        panel = scratch("panel", (len(taps) + len(filters) + BLOCK, LANES), np.float32)
+        _winners(*span, values, corners, taps, filters, biases, panel, won)
 
     threads = threads_for(won.shape[1] * filters.size / 8)
     run(search, ranges(won.shape[1], 2 * threads), threads)
