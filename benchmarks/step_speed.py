@@ -19,7 +19,7 @@ from timing import machine, seconds
 from plastica import data
 from plastica.recipes import catalogue
 from plastica.training import runs
-from plastica.training.batches import shuffled
+from plastica.training.batches import Shuffled
 from plastica.training.model import Model
 
 
@@ -28,7 +28,7 @@ def prepare(recipe, path):
     dataset = data.read(path, data.Target((recipe.input.size,) * 2 if recipe.input.size else None))
     model, random = Model(recipe, dataset.shape, np.arange(2), 0), np.random.default_rng(0)
     model.inputs.fit([dataset])
-    order = shuffled(len(dataset), recipe.learning.batch, random)
+    order = Shuffled(len(dataset), recipe.learning.batch, random)
     return model, (model.inputs(dataset.samples[rows], random) for rows in order)
 
 

@@ -1,32 +1,24 @@
 """Output that appears whole or not at all."""
 
 import os
-import shutil
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 
-@contextmanager
-def staged(target: Path, replace_folder: bool = False) -> Iterator[Path]:
-    """Yields a path at which to make a file or a folder, which becomes `target` only if the block succeeds.
+def flush(file: Path) -> None:
+    """Wait until it is on the disk."""
+    with file.open("rb+") as opened:
+        os.fsync(opened.fileno())
 
-    A folder at `target` must be empty, unless `replace_folder`.
-    """
+
+@contextmanager
+def staged(target: Path) -> Iterator[Path]:
+    """Yields a path at which to make a file, which becomes `target` only if the block succeeds."""
     target = target.resolve()
     target.parent.mkdir(parents=True, exist_ok=True)
-    stage = Path(tempfile.mkdtemp(prefix=f".{target.name}.", dir=target.parent))
-    new, old = stage / target.name, stage / f"{target.name}.old"
-    try:
-        yield new
-        for path in [new] if new.is_file() else new.iterdir():
-            with path.open("rb+") as file:
-                os.fsync(file.fileno())
-        if new.is_dir() and target.is_dir():
-            target.rename(old) if replace_folder else target.rmdir()
+    with tempfile.TemporaryDirectory(prefix=f".{target.name}.", dir=target.parent) as stage:
+        yield (new := Path(stage) / target.name)
+        flush(new)
         new.replace(target)
-    finally:
-        if old.exists() and not target.exists():
-            old.rename(target)
-        shutil.rmtree(stage)

@@ -49,12 +49,15 @@ def fit(
     seed: Annotated[int, typer.Option(min=0, max=2**63 - 1, help="The same seed gives the same run.")] = 0,
     device: Device = "cpu",
     overwrite: Overwrite = False,
+    resume: Annotated[bool, typer.Option("--resume", help="Go on with a fit that was stopped.")] = False,
     as_json: Json = False,
 ) -> None:
     """Learn features and a readout from class folders or an IDX file, and save the run."""
     from plastica.cli import commands
 
-    commands.fit(data, output, test, unlabelled, donor, recipe, settings or [], seed, device, overwrite, as_json)
+    commands.fit(
+        data, output, test, unlabelled, donor, recipe, settings or [], seed, device, overwrite, resume, as_json
+    )
 
 
 @app.command()
@@ -91,6 +94,19 @@ def embed(
     from plastica.cli import commands
 
     commands.embed(run, data, output, device)
+
+
+@app.command()
+def export(
+    run: Run,
+    output: Annotated[Path, typer.Option("--output", "-o", metavar="FILE", help="A .onnx or .safetensors file.")],
+    test: Annotated[Path | None, typer.Option(metavar="DATA", help="Data to score the reloaded file on.")] = None,
+    as_json: Json = False,
+) -> None:
+    """Write a run as ONNX, or as safetensors with packed integer codes, then reload and check the file."""
+    from plastica.cli import commands
+
+    commands.export_run(run, output, test, as_json)
 
 
 @app.command()

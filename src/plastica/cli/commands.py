@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from plastica import data
+from plastica import data, export
 from plastica.cli import output
 from plastica.data import Target
 from plastica.errors import InputError
@@ -18,6 +18,7 @@ from plastica.recipes.schema import Recipe
 from plastica.training import fitting, runs
 from plastica.training.devices import usable
 from plastica.training.model import Model
+from plastica.training.workspace import Workspace, claim
 
 
 def demo(path: Path | None, overwrite: bool) -> None:
@@ -25,9 +26,9 @@ def demo(path: Path | None, overwrite: bool) -> None:
 
     started = time.perf_counter()
     path = path or Path(tempfile.mkdtemp(prefix="plastica-demo-"))
-    with output.progress(), runs.new_run(path, overwrite) as folder:
+    with output.progress(), claim(path, overwrite) as space:
         model, _ = fitting.fit(catalogue.load(catalogue.DEFAULT), *demo_digits())
-        _save(model, folder)
+        _save(model, space)
     _summarise(model, path, started, as_json=False)
     print("Open filters.png in that folder to see what it learned. Next: plastica fit YOUR_PICTURES -o run")
 
@@ -43,6 +44,7 @@ def fit(
     seed: int,
     device: str,
     overwrite: bool,
+    resume: bool,
     as_json: bool,
 ) -> None:
     started = time.perf_counter()
@@ -55,12 +57,19 @@ def fit(
             )
     if test_source and unlabelled_source and test_source.resolve().is_relative_to(unlabelled_source.resolve()):
         raise InputError(f"{test_source}: it is also given as unlabelled data, so it is no fair test; keep them apart")
-    with output.progress(), runs.new_run(path, overwrite) as folder:
+    with output.progress(), claim(path, overwrite, resume) as space:
         training = data.read(source, target)
         alike = Target(training.shape[1:], channels=training.shape[0])
         test, unlabelled = (data.read(other, alike) if other else None for other in (test_source, unlabelled_source))
-        model, _ = fitting.fit(start, training, test, unlabelled, seed=seed, device=device)
-        _save(model, folder)
+        plan = fitting.plan(start, training, test, unlabelled, seed)
+        if space.is_done(plan):
+            model = runs.read(path)
+        else:
+            model, _ = fitting.fit(
+                start, training, test, unlabelled, seed=seed, device=device, checkpoints=space.begin(plan)
+            )
+            model.notes["plan"] = plan
+            _save(model, space)
     _summarise(model, path, started, as_json)
 
 
@@ -81,21 +90,24 @@ def _from_run(run: Path, name: str | None, settings: list[str]) -> tuple[Recipe 
     return donor, donor.target
 
 
-def _save(model: Model, folder: Path) -> None:
+def _save(model: Model, space: Workspace) -> None:
     from plastica import report
 
-    runs.write(model, folder)
-    report.draw(model, folder)
+    with space.finishing() as folder:
+        runs.write(model, folder)
+        report.draw(model, folder)
 
 
 def _summarise(model: Model, path: Path, started: float, as_json: bool) -> None:
-    notes = {name: value for name, value in model.notes.items() if name not in ("curve", "penalty")}
+    notes = {name: value for name, value in model.notes.items() if name not in ("curve", "penalty", "plan", "members")}
+    if scores := [member["accuracy"] for member in model.notes.get("members", ()) if "accuracy" in member]:
+        notes["members"] = scores
     facts = {"run": str(path), "classes": len(model.classes), "features": model.width, **notes}
     output.result(facts | {"seconds": round(time.perf_counter() - started, 1)}, as_json)
 
 
 def _open(run: Path, source: Path, device: str) -> tuple[Model, data.Dataset]:
-    model = runs.read(run).to(usable(device))
+    model = export.read(run).to(usable(device))
     return model, data.read(source, model.target)
 
 
@@ -127,6 +139,20 @@ def predict(run: Path, source: Path, path: Path | None, device: str) -> None:
         return
     with staged(path) as new, new.open("w", encoding="utf-8", errors="surrogateescape", newline="") as file:
         output.write_predictions(file, rows)
+
+
+def export_run(run: Path, path: Path, test_source: Path | None, as_json: bool) -> None:
+    if path.suffix.lower() not in export.SUFFIXES:
+        raise InputError(f"{path}: an export is ONNX or safetensors; end its name with {' or '.join(export.SUFFIXES)}")
+    if path.name == runs.WEIGHTS and (path.parent / runs.MANIFEST).exists():
+        raise InputError(f"{path}: it holds a run's own weights; give the export another name")
+    with output.progress():
+        model = runs.read(run)
+        test = data.read(test_source, model.target) if test_source else None
+        with staged(path) as new:
+            export.write(model, new)
+            facts = export.compare(model, export.read(new), test)
+    output.result({"file": str(path), "bytes": path.stat().st_size} | export.contents(model) | facts, as_json)
 
 
 def embed(run: Path, source: Path, path: Path, device: str) -> None:

@@ -59,6 +59,10 @@ def result(facts: dict[str, Any], as_json: bool) -> None:
     for name, value in facts.items():
         if name.endswith("accuracy"):
             value = f"{value:.2%} (error {1 - value:.2%})"
+        elif name == "agreement":
+            value = f"{value:.2%}"
+        elif isinstance(value, list):
+            value = ", ".join(f"{item:.2%}" if isinstance(item, float) else str(item) for item in value) or "none"
         print(f"{name.replace('_', ' '):20}{value}")
 
 

@@ -1,5 +1,6 @@
 """Samples with their labels and names."""
 
+import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -41,6 +42,14 @@ class Dataset:
     def peak(self) -> float:
         """The largest magnitude."""
         return max(float(self.samples.max()), -float(self.samples.min()))
+
+    def fingerprint(self) -> dict[str, object]:
+        """Changes with any value, label or place."""
+        values = hashlib.sha256()
+        for span in spans(self.samples):
+            values.update(np.ascontiguousarray(self.samples[span]).data)
+        labels = hashlib.sha256(repr(None if self.labels is None else self.labels.tolist()).encode())
+        return {"shape": list(self.samples.shape), "values": values.hexdigest()[:16], "labels": labels.hexdigest()[:16]}
 
     def subset(self, rows: np.ndarray) -> "Dataset":
         return Dataset(self.samples[rows], None if self.labels is None else self.labels[rows], source=self.source)

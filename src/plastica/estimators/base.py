@@ -19,6 +19,7 @@ from plastica.recipes import catalogue
 from plastica.recipes.schema import Recipe
 from plastica.training import runs
 from plastica.training.model import Model
+from plastica.training.workspace import claim
 
 RecipeSource = str | os.PathLike[str] | Recipe
 
@@ -41,7 +42,7 @@ class CompetitiveEstimator(BaseEstimator):
     def save(self, run: str | os.PathLike[str], overwrite: bool = False) -> None:
         """Write the run folder that `plastica.load` and the command line read. Only a run is ever overwritten."""
         model = self._ready()
-        with runs.new_run(Path(run), overwrite) as folder:
+        with claim(Path(run), overwrite) as space, space.finishing() as folder:
             runs.write(model, folder)
 
     @property

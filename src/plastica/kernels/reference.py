@@ -12,8 +12,14 @@ NEGLIGIBLE = 1e-15
 
 def responses(x: Tensor, weight: Tensor, window: Window, bias: Tensor | None = None, groups: int = 1) -> Tensor:
     """u_k = w_k · z for every unit k and patch z: (samples, units, *positions)."""
-    convolve = (F.conv1d, F.conv2d, F.conv3d)[len(window.size) - 1]
-    return convolve(x, weight, bias, window.stride, window.padding, window.dilation, groups)
+    extra = [0] * len(window.size)
+    return torch.convolution(x, weight, bias, window.stride, window.padding, window.dilation, False, extra, groups)
+
+
+def convolve(x: Tensor, weight: Tensor, window: Window, inhibited: bool) -> Tensor:
+    """`responses` that can be differentiated. With `inhibited`, less their mean over the units."""
+    u = responses(x, weight, window)
+    return u - u.mean(1, keepdim=True) if inhibited else u
 
 
 def winners(x: Tensor, weight: Tensor, window: Window, biases: Tensor) -> Tensor:
@@ -66,7 +72,9 @@ def max_pool(x: Tensor, window: Window) -> Tensor:
 
 def rectify(u: Tensor, threshold: float, power: int) -> Tensor:
     """max(u − threshold, 0)^power for every channel, then the same for −u."""
-    return (torch.cat([u, -u], dim=1) - threshold).relu() ** power
+    both = torch.cat([u, -u], dim=1)
+    both = (both - threshold if threshold else both).relu_()
+    return both if power == 1 else both**power
 
 
 def smooth_pool(x: Tensor, smoothing: Smoothing) -> Tensor:

@@ -9,10 +9,13 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from plastica import kernels
+from plastica.constraints.layers import free, keepers
 from plastica.errors import InputError
 from plastica.kernels import Map
 from plastica.nn.arguments import PerAxis, check_batch, check_fit, window_from
 from plastica.nn.conscience import Conscience, Form
+
+GRID = 2.0**18
 
 
 @dataclass(frozen=True)
@@ -43,12 +46,16 @@ class CompetitiveConv(nn.Module):
 
     A `signed` unit stands for both w and −w: it wins on |u_k| + b_k, and learns from sign(u_k) · z. A `relative` rate
     is divided by the length of an equal share of the batch's patches, so that 1 suits any batch, layer and scale.
+
+    Under a constraint, the filters are K(θ) scaled to unit norm, and the update and the normalisation act on θ.
     """
 
     bias: Tensor
     """The conscience b. It steers learning, and never the output."""
     share: Tensor
     """Each unit's running share of its group's wins in learning."""
+    _rescaled = False
+    """Whether the weights were loaded with other norms than 1, as those of a constrained layer are."""
 
     def __init__(
         self,
@@ -92,9 +99,22 @@ class CompetitiveConv(nn.Module):
             f"conscience={self.conscience.form!r}"
         )
 
+    @property
+    def filters(self) -> Tensor:
+        """The weights at unit norm. Few-level weights tie often, so they are rounded to a grid on which sums are exact:
+        then every back end and every runtime sees the same ties."""
+        if not (self._rescaled or keepers(self)):
+            return self.weight
+        filters = self.weight / _lengths(self.weight).clamp_min(1e-30)
+        return filters + ((filters * GRID).round() / GRID - filters).detach()
+
+    def _load_from_state_dict(self, *arguments: Any) -> None:
+        super()._load_from_state_dict(*arguments)
+        self._rescaled = bool(((_lengths(self.weight) - 1).abs() > 1e-4).any())
+
     def forward(self, x: Tensor) -> Tensor:
         check_fit(x, self.in_channels, self.window)
-        return kernels.reference.responses(x, self.weight, self.window, groups=self.groups)
+        return kernels.reference.responses(x, self.filters, self.window, groups=self.groups)
 
     def learn(self, batch: Tensor) -> None:
         """One competitive step."""
@@ -113,7 +133,7 @@ class CompetitiveConv(nn.Module):
         """Move the filters, and the conscience that the next step will use."""
         patches = wins.counts.sum(1, keepdim=True)
         share, patch_length = (wins.counts / patches).to(self.share), (wins.energy / patches).sqrt()
-        for group, (weight, sums) in enumerate(zip(self.weight.chunk(self.groups), wins.sums, strict=True)):
+        for group, (weight, sums) in enumerate(zip(free(self).chunk(self.groups), wins.sums, strict=True)):
             usual_sum = float(patches[group] * patch_length[group]) / len(weight) if self.relative else 1
             backend = kernels.backend(weight) if isinstance(sums, Tensor) else kernels.cpu
             backend.move(weight, sums, wins.counts[group], self.rate / (usual_sum or 1))
@@ -124,9 +144,9 @@ class CompetitiveConv(nn.Module):
         """Each group's input, filters and conscience."""
         check_fit(x, self.in_channels, self.window)
         if self.groups == 1:
-            return [(x, self.weight, self.bias)]
+            return [(x, self.filters, self.bias)]
         inputs = kernels.backend(x).split(x, self.groups)
-        return list(zip(inputs, self.weight.chunk(self.groups), self.bias.chunk(self.groups), strict=True))
+        return list(zip(inputs, self.filters.chunk(self.groups), self.bias.chunk(self.groups), strict=True))
 
     def _respond(self, x: Map) -> Map:
         """`forward`, for an input that may be sparse."""
@@ -154,6 +174,10 @@ class CompetitiveConv(nn.Module):
         if lessons is not None:
             lessons.append((self, Wins(sums, torch.stack(counts), torch.stack(energy)[:, None])))
         return _join(maps) if activate else x
+
+
+def _lengths(weight: Tensor) -> Tensor:
+    return weight.square().sum(tuple(range(1, weight.ndim)), keepdim=True).sqrt()
 
 
 def _join(maps: list[Map]) -> Map:

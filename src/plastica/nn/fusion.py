@@ -84,7 +84,7 @@ def _convolve(conv: CompetitiveConv, queue: list[nn.Module], x: Map, lessons: Le
         del queue[:2]
         check_fit(x, conv.in_channels, conv.window)
         shape = activation.threshold, activation.power
-        return kernels.backend(x).rectified_pool(x, conv.weight, conv.window, *shape, pool._smoothing(x))
+        return kernels.backend(x).rectified_pool(x, conv.filters, conv.window, *shape, pool._smoothing(x))
     return conv._respond(x)
 
 

@@ -31,6 +31,9 @@ class Whitening(nn.Module):
 
     then all by one factor that makes the mean variance 1. `power` 0.5 whitens fully, and 0 is a plain
     principal-component bottleneck. `step` fits the layer and freezes it; `Network.fit` does that in its turn.
+
+    With `outputs`, the components are spread over that many channels by a fixed random rotation. Lengths and angles
+    stay the same, but filters of few levels or one sign can then point in nearly any direction.
     """
 
     weight: Tensor
@@ -48,6 +51,7 @@ class Whitening(nn.Module):
         dims: int | None = None,
         power: float = 0.5,
         floor: float = 0.1,
+        outputs: int | None = None,
     ) -> None:
         super().__init__()
         self.in_channels, self.components, self.power, self.floor = in_channels, components, power, floor
@@ -55,8 +59,11 @@ class Whitening(nn.Module):
         size = in_channels * math.prod(self.window.size)
         if not 1 <= components <= size:
             raise InputError(f"a patch of {size} values has no {components} components; ask for 1 to {size}")
-        self.register_buffer("weight", torch.eye(components, size).view(components, in_channels, *self.window.size))
-        self.register_buffer("bias", torch.zeros(components))
+        if outputs is not None and outputs < components:
+            raise InputError(f"{outputs} outputs cannot hold {components} components; ask for at least as many")
+        self.outputs, rows = outputs, outputs or components
+        self.register_buffer("weight", torch.eye(rows, size).view(rows, in_channels, *self.window.size))
+        self.register_buffer("bias", torch.zeros(rows))
         self.register_buffer("frozen", torch.tensor(False))
 
     def extra_repr(self) -> str:
@@ -90,6 +97,9 @@ class Whitening(nn.Module):
         gains = (variances + max(self.floor, 1e-6) * variances.mean() + 1e-20) ** -self.power
         spread = (variances * gains**2).mean().sqrt()
         rows = (axes * (gains / spread if variances[0] > 1e-12 * mean.square().sum() + 1e-30 else 0)).T
+        if self.outputs:
+            draws = torch.randn(self.outputs, self.components, generator=torch.Generator().manual_seed(0))
+            rows = torch.linalg.qr(draws).Q.to(rows) @ rows
         self.weight.copy_(rows.reshape(self.weight.shape))
         self.bias.copy_(-rows @ mean)
         self.frozen.fill_(True)

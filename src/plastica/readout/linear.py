@@ -8,15 +8,32 @@ from plastica.kernels import Map
 
 
 class LinearReadout(nn.Module):
-    """x W + b, for dense features or for winners' indices. W is (features, classes), so that a winner picks a row."""
+    """gain · x W + b, for dense features or winners' indices. W is (features, classes), so that a winner picks a row.
 
-    def __init__(self, features: int, classes: int) -> None:
+    Only a readout that is to be constrained has a `gain`: it sets the logits' size where W cannot.
+    """
+
+    inputs_first = True
+
+    def __init__(self, features: int, classes: int, gain: bool = False) -> None:
         super().__init__()
         self.weight = nn.Parameter(torch.zeros(features, classes), requires_grad=False)
         self.bias = nn.Parameter(torch.zeros(classes), requires_grad=False)
+        self.gain = nn.Parameter(torch.ones(()), requires_grad=False) if gain else None
 
     def forward(self, features: Map) -> Tensor:
         if isinstance(features, Tensor):
-            # In float64, a sample's answer does not depend on the batch that it came in.
-            return torch.addmm(self.bias.double(), features.double(), self.weight.double())
-        return kernels.backend(features).linear(features, self.weight) + self.bias
+            # In float64, a sample's answer does not depend on the batch that it came in. Not every runtime has that.
+            dtype = features.dtype if torch.compiler.is_compiling() else torch.float64
+            scores = features.to(dtype) @ self.weight.to(dtype)
+        else:
+            scores = kernels.backend(features).linear(features, self.weight)
+        return (scores if self.gain is None else scores * self.gain) + self.bias
+
+
+class Committee(nn.ModuleList):
+    """The mean logits of several readouts, each of which takes its own run of the features."""
+
+    def forward(self, features: Map) -> Tensor:
+        parts = kernels.dense(features).split([len(readout.weight) for readout in self], 1)  # type: ignore[arg-type]
+        return torch.stack([readout(part) for readout, part in zip(self, parts, strict=True)]).mean(0)

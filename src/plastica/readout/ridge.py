@@ -5,6 +5,7 @@ factorisation gives a penalty's exact leave-one-out error, and those scores also
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import torch
@@ -48,12 +49,14 @@ def inverse_deviation(variance: Tensor) -> Tensor:
     return (variance.clamp_min(0) + VARIANCE_FLOOR * variance.mean().clamp_min(0) + 1e-12).rsqrt()
 
 
-class _Problem:
+class Problem:
     """The standardised equations: in the features' space from the Gram matrix, or in the samples' from the rows."""
 
     def __init__(self, sums: RidgeSums) -> None:
+        if not sums.count:
+            raise InputError("every sample has the weight 0; give some class a positive weight")
         self.dual = sums.count <= max(DUAL_SHARE * sums.features, 2) and not sums.gram
-        self.origin = sums.origin
+        self.origin, self.features, self.count = sums.origin, sums.features, sums.count
         if self.dual:
             self._from_rows(Rows.joined(sums.pending), sums.classes)
         else:
@@ -98,6 +101,25 @@ class _Problem:
         centred = torch.addr(panel, self.mean[rows], self.mean[columns], alpha=-float(self.total))
         return centred.mul_(self.scale[rows, None]).mul_(self.scale[columns])
 
+    @property
+    def centre(self) -> Tensor:
+        """The mean of the features."""
+        return self.origin + self.mean
+
+    def scores(self, weight: Tensor) -> Tensor:
+        """What `weight` makes of the probe's centred features."""
+        standardised = weight / self.scale[:, None]
+        return (self.z @ standardised / self.roots[:, None])[self.places] if self.dual else self.probe @ standardised
+
+    def shrinker(self, stiffness: float) -> Callable[[Tensor], Tensor]:
+        """W → ρ (H + ρ)⁻¹ W, where H is the standardised Gram matrix, and ρ is `stiffness` times its usual diagonal."""
+        rho, scale = stiffness * float(self.total), self.scale[:, None]
+        while (lower := panels.cholesky(map(self._standardised, self.matrix), rho)) is None:
+            rho *= STRIDE
+        if self.dual:
+            return lambda weight: weight - self.z.T @ panels.solve(lower, self.z @ (weight / scale)) * scale
+        return lambda weight: rho * panels.solve(lower, weight / scale) * scale
+
     def fit(self, penalty: float) -> Fit | None:
         lower = panels.cholesky(map(self._standardised, self.matrix), penalty)
         if lower is None:
@@ -112,19 +134,17 @@ class _Problem:
             leverage = self.weights * (form + 1 / self.total)
             residuals = (targets - self.prior - self.probe @ solution) / (1 - leverage)[:, None]
         weight = solution * self.scale[:, None]
-        bias = self.prior - (self.origin + self.mean) @ weight
+        bias = self.prior - self.centre @ weight
         return Fit(weight, bias, penalty, targets - residuals, self.labels, self.weights)
 
 
-def solve(sums: RidgeSums, penalty: float | None = None) -> tuple[Fit, list[dict[str, float]]]:
+def solve(sums: RidgeSums | Problem, penalty: float | None = None) -> tuple[Fit, list[dict[str, float]]]:
     """The best fit, and the leave-one-out error of each penalty tried.
 
     Without a `penalty`, the search walks downhill on the leave-one-out squared error from a usual value.
     """
-    if not sums.count:
-        raise InputError("every sample has the weight 0; give some class a positive weight")
-    problem = _Problem(sums)
-    unit = sums.features * float(problem.total) / sums.count
+    problem = sums if isinstance(sums, Problem) else Problem(sums)
+    unit = problem.features * float(problem.total) / problem.count
     tried: list[Fit] = []
     trial, stride = penalty or unit / (10 if problem.dual else 100), STRIDE
     for _ in track(range(24), "Solving the readout", None):

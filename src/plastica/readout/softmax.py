@@ -5,6 +5,7 @@ import torch
 from torch import Tensor
 
 from plastica import kernels
+from plastica.constraints.layers import free, keepers
 from plastica.kernels import Map, Sparse
 from plastica.readout.linear import LinearReadout
 
@@ -24,7 +25,12 @@ def descend(
     if isinstance(kept, Tensor) and kept.requires_grad:
         kept.backward(gain * slope @ readout.weight.T)
     with torch.no_grad():
-        backend.linear_update(readout.weight, kept, -rate * gain * slope)
+        keeper, weight = keepers(readout).get("weight"), readout.weight
+        change = torch.zeros_like(weight) if keeper else weight
+        backend.linear_update(change, kept, -rate * gain * slope)
+        if keeper:
+            theta = free(readout)
+            theta.add_(keeper.pull_back(change, theta, weight))
         readout.bias.sub_(slope.sum(0), alpha=rate)
     return logits
 

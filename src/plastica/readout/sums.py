@@ -1,6 +1,6 @@
 """What a ridge readout remembers of its samples. It never grows past the size of one Gram matrix."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 import torch.nn.functional as F
@@ -71,6 +71,13 @@ class RidgeSums:
             self.cross.addmm_(rows.x.T, targets)
             self.totals += targets.sum(0)
             panels.add_gram(self.gram, rows.x if (rows.weights == 1).all() else rows.x * rows.weights.sqrt()[:, None])
+
+    def state_dict(self) -> dict[str, Any]:
+        return vars(self) | {"generator": self.generator.get_state()}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.generator.set_state(state.pop("generator").cpu())
+        vars(self).update(state | {name: [Rows(*rows) for rows in state[name]] for name in ("pending", "probe")})
 
     def _offer_to_probe(self, rows: Rows) -> None:
         lots = torch.cat([part.lots for part in (*self.probe, rows)])

@@ -5,11 +5,10 @@ import os
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-import torch
 from torch import nn
 
 from plastica.errors import InputError
-from plastica.kernels import Shape, Window
+from plastica.kernels import Shape
 from plastica.nn import (
     Branches,
     CompetitiveConv,
@@ -22,12 +21,12 @@ from plastica.nn import (
     WinnersShareAll,
     WinnerTakesAll,
 )
-from plastica.nn.arguments import per_axis
-from plastica.recipes import catalogue, schema
+from plastica.nn.supervised import GlobalPool
+from plastica.recipes import catalogue, schema, supervised
+from plastica.recipes.constraining import hold
 from plastica.recipes.schema import Recipe
+from plastica.recipes.shapes import Cursor
 from plastica.recipes.sizing import sized
-
-MOST_WEIGHTS = 2**29
 
 
 def network(
@@ -48,131 +47,115 @@ def network(
 
 
 def build(recipe: Recipe, shape: Shape, seed: int) -> tuple[Network, int]:
-    """The network, and the number of features that it gives."""
-    builder = _Builder(recipe, shape, torch.Generator().manual_seed(seed))
+    """The network, and the number of features that it gives. An ensemble's members are parallel branches."""
+    if recipe.members:
+        members = [build(member, shape, seed + place) for place, member in enumerate(catalogue.members(recipe))]
+        return Network(Branches(*(network for network, _ in members))), sum(width for _, width in members)
+    builder = _Builder(recipe, Cursor(shape, seed))
     try:
-        return Network(*builder.chain(recipe.layers), steps=recipe.learning.steps), builder.channels
+        return Network(*builder.chain(recipe.layers), steps=recipe.learning.steps), builder.at.channels
     except InputError as error:
         raise InputError(f"layer {builder.place} of the recipe, on samples of shape {shape}: {error}") from error
 
 
 class _Builder:
-    """Makes each layer's modules, and follows the shape of the map through them."""
+    """Makes each layer's modules."""
 
-    def __init__(self, recipe: Recipe, shape: Shape, generator: torch.Generator) -> None:
-        self.learning, self.generator = recipe.learning, generator
-        self.channels, self.grid = shape[0], shape[1:]
+    def __init__(self, recipe: Recipe, at: Cursor) -> None:
+        self.recipe, self.at, self.place = recipe, at, -1
         self.convolutions_left = sum(len(layer.kernels) for layer in recipe.layers if layer.type == "competitive")
         self.convolutions_left += sum(layer.type == "graded" for layer in recipe.layers)
-        self.weights, self.place = 0, -1
 
     def chain(self, layers: list[schema.Layer]) -> list[nn.Module]:
         """The modules of `layers`, ending flat. A tap and all that follows it are two branches."""
+        at = self.at
         modules: list[nn.Module] = []
         for done, layer in enumerate(layers, 1):
             self.place += 1
             if isinstance(layer, schema.Tap):
-                grid = self._each(layer.grid)
-                tap, tapped = Network(GaussianPool(grid, layer.width), nn.Flatten()), self.channels * math.prod(grid)
+                grid = at.each(layer.grid)
+                tap, tapped = Network(GaussianPool(grid, layer.width), nn.Flatten()), at.channels * math.prod(grid)
                 rest = Network(*self.chain(layers[done:]))
-                self.channels += tapped
+                at.channels += tapped
                 return [*modules, Branches(tap, rest)]
             modules += self._modules(layer)
-        return modules + self._flatten()
+        return modules + at.flatten()
 
     def _modules(self, layer: schema.Layer) -> list[nn.Module]:
+        at, constraint = self.at, getattr(layer, "constraint", None) or self.recipe.constraint
         match layer:
             case schema.Competitive():
-                return self._competitive(layer)
+                return self._competitive(layer, constraint)
             case schema.MaxPool():
-                window = Window.pooling(self._each(layer.size), self._each(layer.stride or layer.size))
-                self.grid = window.output(self.grid)
+                at.pool(layer.size, layer.stride or layer.size)
                 return [MaxPool(layer.size, layer.stride)]
             case schema.Whiten():
                 return [self._whitening(layer)]
             case schema.Graded():
-                conv = self._convolution(layer.units, 1, signed=True)
-                self.channels, self.grid = 2 * layer.units, self._each(layer.grid)
-                return [
-                    conv,
-                    Rectify(layer.threshold, layer.power),
-                    GaussianPool(self.grid, layer.width, layer.span, root=True),
-                ]
+                conv = self._convolution(layer.units, 1, constraint, signed=True)
+                at.channels, at.grid = 2 * layer.units, at.each(layer.grid)
+                pool = GaussianPool(at.grid, layer.width, layer.span, root=True)
+                return [conv, Rectify(layer.threshold, layer.power), pool]
             case schema.Smooth():
-                self.grid = self._each(layer.grid)
-                return [GaussianPool(self.grid, layer.width)]
+                at.grid = at.each(layer.grid)
+                return [GaussianPool(at.grid, layer.width)]
+            case schema.Rectify():
+                at.channels *= 2
+                return [Rectify()]
+            case schema.GlobalPool():
+                at.grid = ()
+                return [GlobalPool(layer.mean)]
             case schema.Convolution():
-                kind = (nn.Conv1d, nn.Conv2d, nn.Conv3d)[len(self.grid) - 1]
-                window = self._window(layer.kernel, padding=layer.padding)
-                self.grid = window.output(self.grid)
-                return [self._lecun(kind, layer.units, window.size, padding=layer.padding), nn.ReLU()]
+                return supervised.convolution(at, layer, constraint)
+            case schema.DenseBlock():
+                return supervised.dense_block(at, layer, constraint)
             case schema.Dense():
-                return [*self._flatten(), self._lecun(nn.Linear, layer.units), nn.ReLU(), nn.Dropout(layer.dropout)]
+                return supervised.dense(at, layer, constraint)
         raise AssertionError(layer)
 
-    def _flatten(self) -> list[nn.Module]:
-        modules: list[nn.Module] = [nn.Flatten()] if self.grid else []
-        self.channels, self.grid = self.channels * math.prod(self.grid), ()
-        return modules
-
-    def _each(self, value: int | list[int]) -> Shape:
-        return per_axis("size", value, len(self.grid), least=0)
-
-    def _window(self, size: int, stride: int = 1, padding: int = 0, dilation: int = 1) -> Window:
-        return Window(self._each(size), self._each(stride), self._each(padding), self._each(dilation))
-
-    def _count(self, weights: int) -> None:
-        self.weights += weights
-        if self.weights > MOST_WEIGHTS:
-            raise InputError(f"{self.weights:,} weights are past the limit of {MOST_WEIGHTS:,}; use fewer units")
-
-    def _competitive(self, layer: schema.Competitive) -> list[nn.Module]:
-        branches = [self._branch(layer, kernel) for kernel in layer.kernels]
-        widest = self._window(max(layer.kernels), layer.stride, layer.padding, layer.dilation)
-        self.channels, self.grid = layer.units * len(branches), widest.output(self.grid)
+    def _competitive(self, layer: schema.Competitive, constraint: str) -> list[nn.Module]:
+        at, branches = self.at, [self._branch(layer, kernel, constraint) for kernel in layer.kernels]
+        widest = at.window(max(layer.kernels), layer.stride, layer.padding, layer.dilation)
+        at.channels, at.grid = layer.units * len(branches), widest.output(at.grid)
         if len(branches) == 1:
             return branches[0]
         joined = Branches(*[Network(*branch) for branch in branches])
-        joined.margins(len(self.grid))
+        joined.margins(len(at.grid))
         return [joined]
 
     def _whitening(self, layer: schema.Whiten) -> Whitening:
-        size = self._each(layer.kernel)
-        self._count((self.channels * math.prod(size)) ** 2)
+        at, size = self.at, self.at.each(layer.kernel)
+        at.count((at.channels * math.prod(size)) ** 2)
         padding = [(side - 1) // 2 * layer.padded for side in size]
-        module = Whitening(self.channels, layer.components, size, 1, padding, power=layer.power, floor=layer.floor)
-        self.channels, self.grid = layer.components, module.window.output(self.grid)
+        components = layer.components or at.channels * math.prod(size)
+        module = Whitening(
+            at.channels, components, size, 1, padding, power=layer.power, floor=layer.floor, outputs=layer.outputs
+        )
+        at.channels, at.grid = layer.outputs or components, module.window.output(at.grid)
         return module
 
-    def _convolution(self, units: int, kernel: int, **options: Any) -> CompetitiveConv:
-        self._count(units * self.channels * kernel ** len(self.grid))
+    def _convolution(self, units: int, kernel: int, constraint: str, **options: Any) -> CompetitiveConv:
+        at, learning = self.at, self.recipe.learning
+        at.count(units * at.channels * kernel ** len(at.grid))
         self.convolutions_left -= 1
-        learning, decay = self.learning, self.learning.depth_decay**self.convolutions_left
-        return CompetitiveConv(
-            self.channels,
+        decay = learning.depth_decay**self.convolutions_left
+        conv = CompetitiveConv(
+            at.channels,
             units,
-            self._each(kernel),
+            at.each(kernel),
             rate=learning.rate * decay,
             relative=learning.relative,
             conscience=Conscience(learning.conscience, learning.conscience_strength, learning.conscience_rate * decay),
-            generator=self.generator,
+            generator=at.generator,
             **options,
         )
+        hold(conv, constraint, at.generator)
+        return conv
 
-    def _branch(self, layer: schema.Competitive, kernel: int) -> list[nn.Module]:
+    def _branch(self, layer: schema.Competitive, kernel: int, constraint: str) -> list[nn.Module]:
         padding = max(0, layer.padding - layer.dilation * (max(layer.kernels) - kernel) // 2)
-        conv = self._convolution(
-            layer.units, kernel, stride=layer.stride, padding=padding, dilation=layer.dilation, groups=layer.groups
-        )
+        options = {"stride": layer.stride, "padding": padding, "dilation": layer.dilation, "groups": layer.groups}
+        conv = self._convolution(layer.units, kernel, constraint, **options)
         if layer.winners > 1:
             return [conv, WinnersShareAll(layer.winners, layer.groups)]
         return [conv, WinnerTakesAll(layer.groups)] if layer.winners else [conv]
-
-    def _lecun(self, kind: type[nn.Module], units: int, *window: Shape, **options: int) -> nn.Module:
-        """A layer for backpropagation, with LeCun normal weights from our generator."""
-        self._count(units * self.channels * math.prod(*window or [()]))
-        module = nn.utils.skip_init(kind, self.channels, units, *window, **options)
-        nn.init.kaiming_normal_(module.weight, nonlinearity="linear", generator=self.generator)
-        nn.init.zeros_(module.bias)
-        self.channels = units
-        return module

@@ -17,6 +17,17 @@ from plastica.recipes.schema import Recipe
 
 FOLDER = Path(__file__).parent
 DEFAULT = "default"
+SHARED = (
+    "input.size",
+    "input.longest_side",
+    "input.normalise",
+    "input.crop",
+    "input.mirror",
+    "readout.type",
+    "members",
+    "self_sizing",
+)
+"""What the members of an ensemble have in common."""
 
 
 def names() -> list[str]:
@@ -47,9 +58,21 @@ def revise(table: dict[str, Any], changes: Iterable[str], name: str) -> Recipe:
     for change in changes:
         _apply(table, change)
     try:
-        return Recipe.model_validate(table)
+        recipe = Recipe.model_validate(table)
     except ValidationError as error:
         raise InputError(f"recipe {name}: {_explain(error)}") from error
+    members(recipe)
+    return recipe
+
+
+def members(recipe: Recipe) -> list[Recipe]:
+    """An ensemble's members: the recipe, with each one's changes."""
+    found = []
+    for place, changes in enumerate(recipe.members):
+        if any(change.strip().startswith(SHARED) for change in changes):
+            raise InputError(f"member {place} changes what all must share; leave out {', '.join(SHARED)}")
+        found.append(revise(recipe.model_dump() | {"members": []}, changes, f"of member {place}"))
+    return found
 
 
 def _apply(table: Any, change: str) -> None:

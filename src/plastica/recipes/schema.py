@@ -2,7 +2,9 @@
 
 from typing import Annotated, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validator
+
+from plastica.recipes.constraint_names import NONE, links
 
 Count = Annotated[int, Field(ge=1)]
 Natural = Annotated[int, Field(ge=0)]
@@ -10,6 +12,13 @@ Width = Annotated[float, Field(gt=0)]
 Rate = Annotated[float, Field(ge=0)]
 PerAxis = Count | Annotated[list[Count], Field(min_length=1)]
 Fraction = Annotated[float, Field(ge=0, lt=1)]
+
+
+def _known(constraint: str) -> str:
+    return constraint if links(constraint) else NONE
+
+
+Constraint = Annotated[str, AfterValidator(_known)]
 
 
 class Table(BaseModel):
@@ -22,7 +31,15 @@ class Input(Table):
     normalise: Literal["standardise", "mean-picture"] = "standardise"
     crop: Count | None = None
     flip: bool = False
+    shift: Fraction = 0
+    rotate: Annotated[float, Field(ge=0, le=180)] = 0
+    stretch: Fraction = 0
+    elastic: Fraction = 0
     mirror: Literal["never", "validate", "always"] = "never"
+
+    @property
+    def warps(self) -> bool:
+        return bool(self.shift or self.rotate or self.stretch or self.elastic)
 
 
 class Competitive(Table):
@@ -34,6 +51,7 @@ class Competitive(Table):
     dilation: Count = 1
     groups: Count = 1
     winners: Natural = 1
+    constraint: Constraint | None = None
 
 
 class MaxPool(Table):
@@ -44,7 +62,8 @@ class MaxPool(Table):
 
 class Whiten(Table):
     type: Literal["whiten"]
-    components: Count
+    components: Count | None = None
+    outputs: Count | None = None
     kernel: PerAxis = 1
     padded: bool = False
     power: Annotated[float, Field(ge=0, le=1)] = 0.5
@@ -59,6 +78,7 @@ class Graded(Table):
     power: Literal[1, 2] = 1
     width: Width = 0.5
     span: Annotated[float, Field(ge=0, le=1)] = 1
+    constraint: Constraint | None = None
 
 
 class Smooth(Table):
@@ -78,16 +98,41 @@ class Convolution(Table):
     units: Count
     kernel: Count
     padding: Natural = 0
+    inhibited: bool = False
+    pool: Count = 1
+    normalised: bool = False
+    activation: Literal["relu", "membrane"] = "relu"
+    constraint: Constraint | None = None
+
+
+class DenseBlock(Table):
+    type: Literal["dense-block"]
+    layers: Annotated[int, Field(ge=1, le=256)]
+    growth: Count
+    inhibited: bool = False
+    dropout: Fraction = 0
+    constraint: Constraint | None = None
+
+
+class Rectify(Table):
+    type: Literal["rectify"]
+
+
+class GlobalPool(Table):
+    type: Literal["global-pool"]
+    mean: bool = False
 
 
 class Dense(Table):
     type: Literal["dense"]
     units: Count
     dropout: Fraction = 0
+    constraint: Constraint | None = None
 
 
 Layer = Annotated[
-    Competitive | MaxPool | Whiten | Graded | Smooth | Tap | Convolution | Dense, Field(discriminator="type")
+    Competitive | MaxPool | Whiten | Graded | Smooth | Tap | Convolution | DenseBlock | Rectify | GlobalPool | Dense,
+    Field(discriminator="type"),
 ]
 
 
@@ -109,6 +154,19 @@ class Softmax(Table):
     rate: Rate = 0.01
     schedule: Literal["constant", "linear", "thirds"] = "constant"
     dropout: Fraction = 0
+    constraint: Constraint = NONE
+
+
+class Backprop(Table):
+    type: Literal["backprop"]
+    epochs: Width
+    least_steps: Count = 1
+    batch: Annotated[int, Field(ge=2)] = 256
+    rate: Rate = 0.1
+    decay: Rate = 0.1
+    commitment: Rate = 0
+    smoothing: Fraction = 0.1
+    constraint: Constraint = NONE
 
 
 class Ridge(Table):
@@ -116,31 +174,38 @@ class Ridge(Table):
     penalty: Width | None = None
     class_weight: Literal["equal", "balanced"] = "equal"
     self_training: Natural = 0
+    constraint: Constraint = NONE
 
 
 class Recipe(Table):
     description: str = ""
     self_sizing: bool = False
+    constraint: Constraint = NONE
+    members: Annotated[list[list[str]], Field(max_length=100)] = []
     input: Input = Input()
     layers: list[Layer]
     learning: Learning = Learning()
-    readout: Annotated[Softmax | Ridge, Field(discriminator="type")]
+    readout: Annotated[Softmax | Ridge | Backprop, Field(discriminator="type")]
 
     @property
     def backpropagates(self) -> bool:
-        return any(isinstance(layer, Convolution | Dense) for layer in self.layers)
+        return any(isinstance(layer, Convolution | DenseBlock | Dense) for layer in self.layers)
 
     @model_validator(mode="after")
     def _parts_fit_together(self) -> Self:
-        flat = [isinstance(layer, Dense) for layer in self.layers]
-        if flat != sorted(flat):
-            raise ValueError("dense layers must come after all others")
-        if self.backpropagates and self.readout.type != "softmax":
-            raise ValueError("convolution and dense layers need a softmax readout")
+        ends = [2 if isinstance(layer, Dense) else int(isinstance(layer, GlobalPool)) for layer in self.layers]
+        if ends != sorted(ends) or ends.count(1) > 1:
+            raise ValueError("one global pool, then dense layers, must come after all others")
+        if self.backpropagates and self.readout.type == "ridge":
+            raise ValueError("convolution and dense layers need a softmax or backprop readout")
+        if self.members and (self.readout.type != "backprop" or self.self_sizing):
+            raise ValueError("an ensemble needs a backprop readout, and fixed sizes")
+        if self.input.warps and self.readout.type != "backprop":
+            raise ValueError("input.shift, rotate, stretch and elastic need a backprop readout")
         if self.input.mirror == "validate" and self.readout.type != "ridge":
             raise ValueError('input.mirror = "validate" needs a ridge readout')
-        if self.input.mirror != "never" and self.backpropagates:
-            raise ValueError("input.mirror needs a competitive network")
+        if self.input.mirror != "never" and self.backpropagates and self.readout.type == "softmax":
+            raise ValueError("input.mirror needs a competitive network or a backprop readout")
         if self.self_sizing and not all(isinstance(layer, Whiten | Graded | Tap) for layer in self.layers):
             raise ValueError("self_sizing knows only whiten, graded and tap layers")
         return self

@@ -35,8 +35,9 @@ def sized(recipe: Recipe, shape: tuple[int, ...], samples: int | None) -> Recipe
         changes: dict[str, object] = {}
         if isinstance(layer, schema.Whiten):
             kernel = _per_axis(layer.kernel, grid) if place else _per_axis(layer.kernel, grid, zoom, least=3)
-            channels = min(layer.components, math.ceil(COMPONENT_SHARE * channels * math.prod(kernel)))
-            richness = richness if place else channels / layer.components
+            wanted = layer.components or channels * math.prod(kernel)
+            channels = min(wanted, math.ceil(COMPONENT_SHARE * channels * math.prod(kernel)))
+            richness = richness if place else channels / wanted
             grid = [
                 side - size + 1 + (size - 1) // 2 * 2 * layer.padded for side, size in zip(grid, kernel, strict=True)
             ]

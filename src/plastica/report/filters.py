@@ -9,6 +9,7 @@ from matplotlib.figure import Figure
 from torch import nn
 
 from plastica.nn import CompetitiveConv, Whitening
+from plastica.nn.supervised import Convolution
 from plastica.training.model import Model
 
 MOST_SHOWN = 144
@@ -25,7 +26,7 @@ def filter_sheet(model: Model) -> Figure | None:
     for number, filters in enumerate(layers, 1):
         shown = filters[:MOST_SHOWN]
         axes = figure.add_subplot(rows, columns, number)
-        axes.imshow(_mosaic(_coloured(shown)), interpolation="nearest")
+        axes.imshow(mosaic(shown), interpolation="nearest")
         axes.set_title(f"convolution {number}: {len(shown)} of {len(filters)} filters", fontsize=10)
         axes.set_axis_off()
     return figure
@@ -34,11 +35,13 @@ def filter_sheet(model: Model) -> Figure | None:
 def _filters(network: nn.Module) -> Iterator[np.ndarray]:
     """Each convolution's filters. A 1×1 layer behind a whitening is given as the patches that its units match."""
     for before, module in pairwise(network.modules()):
-        if isinstance(module, CompetitiveConv | nn.Conv2d):
-            filters = module.weight.numpy(force=True)
-            if isinstance(before, Whitening) and filters[0].size == before.components:
+        if isinstance(module, CompetitiveConv | Convolution):
+            filters = (module.filters if isinstance(module, CompetitiveConv) else module.weight).numpy(force=True)
+            if isinstance(before, Whitening) and filters[0].size == len(before.weight):
                 whitening = before.weight.numpy(force=True)
-                patches = filters.reshape(len(filters), -1) @ np.linalg.pinv(whitening.reshape(len(whitening), -1)).T
+                patches = (
+                    filters.reshape(len(filters), -1) @ np.linalg.pinv(whitening.reshape(len(whitening), -1), 1e-5).T
+                )
                 filters = patches.reshape(len(filters), *whitening.shape[1:])
             yield filters
 
@@ -53,7 +56,9 @@ def _coloured(filters: np.ndarray) -> np.ndarray:
     return np.moveaxis(0.5 + 0.5 * colours / np.maximum(peaks, 1e-30), 1, -1)
 
 
-def _mosaic(tiles: np.ndarray) -> np.ndarray:
+def mosaic(filters: np.ndarray) -> np.ndarray:
+    """(filters, channels, height, width) as one colour picture."""
+    tiles = _coloured(filters)
     columns = math.ceil(math.sqrt(len(tiles)))
     rows = math.ceil(len(tiles) / columns)
     tiles = np.pad(tiles, [(0, rows * columns - len(tiles)), (0, 1), (0, 1), (0, 0)], constant_values=1)

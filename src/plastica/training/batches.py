@@ -1,6 +1,6 @@
 """The order in which samples are seen."""
 
-from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 import torch
@@ -9,23 +9,34 @@ from plastica.data import Dataset
 from plastica.training.model import Model
 
 
-def shuffled(samples: int, batch: int, random: np.random.Generator) -> Iterator[np.ndarray]:
+class Shuffled:
     """Batches of indices without end. Every sample comes once before any comes again."""
-    order = np.empty(0, np.int64)
-    while True:
-        while len(order) < batch:
-            order = np.concatenate([order, random.permutation(samples)])
-        yield order[:batch]
-        order = order[batch:]
+
+    def __init__(self, samples: int, batch: int, random: np.random.Generator) -> None:
+        self.samples, self.batch, self.random = samples, batch, random
+        self.order = np.empty(0, np.int64)
+
+    def __iter__(self) -> "Shuffled":
+        return self
+
+    def __next__(self) -> np.ndarray:
+        while len(self.order) < self.batch:
+            self.order = np.concatenate([self.order, self.random.permutation(self.samples)])
+        rows, self.order = self.order[: self.batch], self.order[self.batch :]
+        return rows
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"order": self.order, "random": self.random.bit_generator.state}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.order, self.random.bit_generator.state = state["order"].numpy(force=True), state["random"]
 
 
-def mixed_batches(model: Model, sources: list[Dataset], random: np.random.Generator) -> Iterator[torch.Tensor]:
-    """The network's input without end, drawn from all `sources` as if they were one."""
-    starts = np.cumsum([0, *map(len, sources)])
-    for rows in shuffled(starts[-1], model.recipe.learning.batch, random):
-        parts = [
-            (data, rows[(rows >= start) & (rows < start + len(data))] - start)
-            for data, start in zip(sources, starts, strict=False)
-        ]
-        batches = [model.inputs(data.samples[own], random) for data, own in parts if len(own)]
-        yield batches[0] if len(batches) == 1 else torch.cat(batches)
+def mixed_batch(model: Model, sources: list[Dataset], rows: np.ndarray, random: np.random.Generator) -> torch.Tensor:
+    """The network's input for those `rows` of all `sources`, counted as if they were one."""
+    batches = []
+    for data in sources:
+        if len(own := rows[(rows >= 0) & (rows < len(data))]):
+            batches.append(model.inputs(data.samples[own], random))
+        rows = rows - len(data)
+    return batches[0] if len(batches) == 1 else torch.cat(batches)

@@ -1,18 +1,22 @@
 """The supervised stage of the papers' recipes: plain SGD on the readout, and on any layers that backpropagate."""
 
 from collections.abc import Iterable
+from contextlib import nullcontext
 from dataclasses import replace
 
 import numpy as np
 import torch
 
+from plastica.constraints.layers import keepers
 from plastica.data import Dataset
 from plastica.data.storage import allocate, slices
 from plastica.kernels import Map, Sparse
-from plastica.progress import track
 from plastica.readout.softmax import descend
 from plastica.recipes.schema import Softmax
-from plastica.training.batches import shuffled
+from plastica.training.backprop import global_seed
+from plastica.training.batches import Shuffled
+from plastica.training.checkpoints import Checkpoints
+from plastica.training.curves import Curve
 from plastica.training.model import Model
 
 CURVE_POINTS = 20
@@ -52,7 +56,12 @@ def _rate(settings: Softmax, step: int) -> float:
 
 
 def train_softmax(
-    model: Model, settings: Softmax, data: Dataset, test: Dataset | None, random: np.random.Generator
+    model: Model,
+    settings: Softmax,
+    data: Dataset,
+    test: Dataset | None,
+    random: np.random.Generator,
+    checkpoints: Checkpoints,
 ) -> None:
     """Leaves the error curve in `model.notes`. The test data is only watched."""
     recipe = model.recipe
@@ -61,29 +70,25 @@ def train_softmax(
     watched = _Features(model, test, fixed) if test else None
     labels = torch.from_numpy(model.encode(data)).to(model.device)
     weights = [weight for weight in model.network.parameters() if weight.requires_grad]
-    if weights:
+    if weights and checkpoints.fresh and not keepers(model.readout):
         model.readout.weight.copy_(torch.from_numpy(random.normal(0, model.width**-0.5, model.readout.weight.shape)))
-    curve: list[dict[str, float]] = []
-    mistakes = []
-    batches = shuffled(len(data), settings.batch, random)
-    for step in track(range(settings.steps), "Backpropagating" if weights else "Fitting the readout", settings.steps):
+    curve = Curve(model.notes, settings.steps, CURVE_POINTS, watched and (lambda: _error(model.eval(), watched)))
+    batches = Shuffled(len(data), settings.batch, random)
+    for step in checkpoints.steps(
+        settings.steps, "Backpropagating" if weights else "Fitting the readout", batches, curve
+    ):
         rows, rate = next(batches), _rate(settings, step)
         if weights:
             model.network.train()
-        with torch.enable_grad():
+        with torch.enable_grad(), global_seed(random, model.device) if weights else nullcontext():
             logits = descend(model.readout, features.take(rows, random), labels[rows], rate, settings.dropout, random)
         for weight in weights:
-            weight.data.sub_(weight.grad, alpha=rate)  # type: ignore[arg-type]
+            weight.detach().sub_(weight.grad, alpha=rate)  # type: ignore[arg-type]
             weight.grad = None
-        mistakes.append((logits.argmax(1) != labels[rows]).float().mean())
-        if (step + 1) * CURVE_POINTS // settings.steps > step * CURVE_POINTS // settings.steps:
-            model.eval()
-            curve.append({"step": step + 1, "training": float(torch.stack(mistakes).mean())})
-            curve[-1] |= {"test": _error(model, watched)} if watched else {}
-            mistakes.clear()
-    model.notes["curve"] = curve
+        curve.add(step, logits, labels[rows])
+    model.eval()
     if watched:
-        model.notes["accuracy"] = 1 - curve[-1]["test"]
+        model.notes["accuracy"] = 1 - model.notes["curve"][-1]["test"]
 
 
 @torch.no_grad()

@@ -1,19 +1,22 @@
 """The one training path: features without labels, then a readout with them."""
 
 import copy
+import hashlib
 import math
 from itertools import islice
+from typing import Any
 
 import numpy as np
-import torch
 
 from plastica.data import Dataset
 from plastica.errors import InputError
-from plastica.nn import CompetitiveConv
+from plastica.nn import CompetitiveConv, Whitening
 from plastica.nn.lessons import stages
-from plastica.recipes.schema import Recipe, Ridge
+from plastica.recipes.schema import Recipe, Ridge, Softmax
 from plastica.recipes.sizing import sized
-from plastica.training.batches import mixed_batches
+from plastica.training.backprop import backpropagate
+from plastica.training.batches import Shuffled, mixed_batch
+from plastica.training.checkpoints import Checkpoints
 from plastica.training.descent import train_softmax
 from plastica.training.model import Model
 from plastica.training.regression import ClassWeight, RidgeTrainer
@@ -28,12 +31,13 @@ def fit(
     seed: int = 0,
     device: str = "cpu",
     class_weight: ClassWeight = None,
+    checkpoints: Checkpoints | None = None,
 ) -> tuple[Model, RidgeTrainer | None]:
     """A trained model, from a recipe or on another model's features, and the trainer that can take more labels.
 
     Nothing is learned from `test`; the accuracy on it goes to the model's notes.
     """
-    recipe = start if isinstance(start, Recipe) else start.recipe
+    recipe, checkpoints = start if isinstance(start, Recipe) else start.recipe, checkpoints or Checkpoints()
     if class_weight is not None and not isinstance(recipe.readout, Ridge):
         raise InputError("class weights need a ridge readout; use the default recipe, or leave class_weight out")
     classes, sources = distinct_classes(data.required_labels(), data.source), [data, *filter(None, [unlabelled])]
@@ -46,24 +50,42 @@ def fit(
     if test:
         model.encode(test)
     model.notes = {"samples": len(data)} | ({"unlabelled": len(unlabelled)} if unlabelled else {})
-    random = np.random.default_rng(seed)
-    if isinstance(start, Recipe):
-        learn_features(model, sources, random)
-    if isinstance(recipe.readout, Ridge):
-        trainer = RidgeTrainer(model, recipe.readout, class_weight)
-        trainer.add(data)
-        trainer.solve(unlabelled)
-        if test:
-            model.notes["accuracy"] = model.accuracy(test)
-        return model, trainer
-    # torch's dropout layers draw from the global generator alone.
-    with torch.random.fork_rng(devices=[], enabled=recipe.backpropagates):
-        if recipe.backpropagates:
-            torch.default_generator.manual_seed(seed)
-        train_softmax(model, recipe.readout, data, test, random)
+    checkpoints.follow(model)
+    trainer = None
+    for place, part in enumerate(model.members() if recipe.members else [model], 1):
+        random, readout = np.random.default_rng(part.seed), part.recipe.readout
+        if isinstance(start, Recipe):
+            learn_features(part, sources, random, checkpoints)
+        if isinstance(readout, Ridge):
+            trainer = RidgeTrainer(model, readout, class_weight)
+            trainer.add(data, checkpoints)
+            trainer.solve(unlabelled)
+        elif isinstance(readout, Softmax):
+            train_softmax(model, readout, data, test, random, checkpoints)
+        else:
+            description = f"Member {place} of {len(recipe.members)}" if recipe.members else "Backpropagating"
+            backpropagate(part, readout, data, test, random, checkpoints, description)
     if not all(weight.isfinite().all() for weight in model.parameters()):
         raise InputError("training diverged to NaN; lower readout.rate")
-    return model, None
+    if test and "accuracy" not in model.notes:
+        for part in [model, *(model.members() if recipe.members else ())]:
+            part.notes["accuracy"] = part.accuracy(test)
+    return model, trainer
+
+
+def plan(
+    start: Recipe | Model, data: Dataset, test: Dataset | None, unlabelled: Dataset | None, seed: int
+) -> dict[str, Any]:
+    """All that decides a fit's result, as JSON."""
+    described: dict[str, Any] = {
+        "recipe": (start if isinstance(start, Recipe) else start.recipe).model_dump(),
+        "seed": seed,
+    }
+    if isinstance(start, Model):
+        weights = b"".join(tensor.numpy(force=True).tobytes() for tensor in start.network.state_dict().values())
+        described["from"] = hashlib.sha256(weights).hexdigest()[:16]
+    sources = {"data": data, "unlabelled": unlabelled, "test": test}
+    return described | {role: source.fingerprint() for role, source in sources.items() if source}
 
 
 def distinct_classes(labels: np.ndarray, source: str) -> np.ndarray:
@@ -85,21 +107,29 @@ def fit_features(recipe: Recipe, data: Dataset, classes: np.ndarray, seed: int, 
     if recipe.backpropagates:
         raise InputError("this recipe learns its features from labels; use a competitive one")
     model = untrained(recipe, [data], classes, seed, len(data) if whole else None).to(device)
-    learn_features(model, [data], np.random.default_rng(seed))
+    learn_features(model, [data], np.random.default_rng(seed), Checkpoints())
     return model
 
 
-def learn_features(model: Model, sources: list[Dataset], random: np.random.Generator) -> None:
-    model.network.fit(mixed_batches(model, sources, random))
+def learn_features(model: Model, sources: list[Dataset], random: np.random.Generator, checkpoints: Checkpoints) -> None:
+    """A network with whitening goes through its stages in moments, so that counts as one step."""
+    network, batches = model.network, Shuffled(sum(map(len, sources)), model.recipe.learning.batch, random)
+    inputs = (mixed_batch(model, sources, rows, random) for rows in batches)
+    if any(isinstance(module, Whitening) for module in network.modules()):
+        for _ in checkpoints.steps(1, None, batches):
+            network.fit(inputs)
+    else:
+        for _ in checkpoints.steps(model.recipe.learning.steps, "Learning features", batches):
+            network.learn(next(inputs))
 
 
 def keep_learning(model: Model, data: Dataset) -> None:
     """One pass over `data` for the last stage, if that is competitive. Earlier ones feed a frozen whitening."""
     model.inputs.check(data)
     layers = [layer for stage in stages(model.network)[-1:] for layer in stage if isinstance(layer, CompetitiveConv)]
-    batches = mixed_batches(model, [data], np.random.default_rng(model.seed))
-    for batch in islice(batches, math.ceil(len(data) / model.recipe.learning.batch)):
-        model.network.step(model.network.statistics(batch, layers))
+    batches = Shuffled(len(data), model.recipe.learning.batch, np.random.default_rng(model.seed))
+    for rows in islice(batches, math.ceil(len(data) / batches.batch)):
+        model.network.step(model.network.statistics(model.inputs(data.samples[rows], batches.random), layers))
 
 
 def _with_new_readout(donor: Model, classes: np.ndarray, seed: int) -> Model:

@@ -31,6 +31,8 @@ class Inputs(nn.Module):
         if settings.crop and settings.crop > min(shape[1:]):
             raise InputError(f"samples of shape {shape} are smaller than input.crop={settings.crop}; lower the crop")
         self.settings, self.shape = settings, shape
+        self.dtype = "float32"
+        """What an export takes: 8- or 16-bit pictures, if the training data was that."""
         self.output_shape = (shape[0], *[settings.crop or side for side in shape[1:]])
         per_channel = (shape[0], *[1] * (len(shape) - 1))
         self.register_buffer("mean", torch.zeros(shape if settings.normalise == "mean-picture" else per_channel))
@@ -40,6 +42,7 @@ class Inputs(nn.Module):
     def fit(self, sources: list[Dataset]) -> None:
         """The first source sets the scale, which the others must share."""
         self.peak.fill_(sources[0].peak * self._scale(sources[0].samples.dtype))
+        self.dtype = self.stored_type(sources[0].samples.dtype)
         total, squares = np.zeros((2, *self.shape))
         origin = sources[0].samples[0].astype(np.float64) * self._scale(sources[0].samples.dtype)
         for data in sources:
@@ -87,6 +90,33 @@ class Inputs(nn.Module):
             flipped = random.random(len(values)) < 0.5
             values[flipped] = values[flipped, ..., ::-1]
         return torch.from_numpy(values.astype(np.float32, copy=False)).to(self.mean.device)
+
+    def traceable(self, samples: Tensor) -> Tensor:
+        """`forward` as torch operations, for samples of `dtype`."""
+        values = (samples.float() * (1 / RANGES.get(np.dtype(self.dtype), 1)) - self.mean) / self.deviation
+        for axis, (side, kept) in enumerate(zip(self.shape[1:], self.output_shape[1:], strict=True), 2):
+            values = values.narrow(axis, (side - kept) // 2, kept) if kept < side else values
+        return values
+
+    def stored_type(self, dtype: np.dtype) -> str:
+        return dtype.name if self._scale(dtype) < 1 else "float32"
+
+    def as_stored(self, samples: np.ndarray) -> np.ndarray:
+        """The same samples in `dtype`."""
+        if samples.dtype == self.dtype:
+            return np.ascontiguousarray(samples)
+        return self._quantised(samples * self._scale(samples.dtype))
+
+    def noise(self, count: int) -> np.ndarray:
+        """Random samples in `dtype`, about as bright as the training data."""
+        spread = self.deviation if self.settings.normalise == "standardise" else self.peak / 4
+        draws = np.random.default_rng(0).normal(size=(count, *self.shape))
+        return self._quantised(self.mean.numpy(force=True) + spread.numpy(force=True) * draws)
+
+    def _quantised(self, values: np.ndarray) -> np.ndarray:
+        if top := RANGES.get(np.dtype(self.dtype)):
+            values = (values * top).round().clip(0, top)
+        return values.astype(self.dtype)
 
     def _scale(self, dtype: np.dtype) -> float:
         """Signals, and a run fitted on numbers beyond 1, take integers as they are."""

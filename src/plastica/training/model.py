@@ -13,9 +13,12 @@ from plastica.data import Dataset, Target
 from plastica.data.storage import slices
 from plastica.errors import InputError
 from plastica.kernels import Map, Shape
-from plastica.progress import track
-from plastica.readout.linear import LinearReadout
+from plastica.progress import track, tracking
+from plastica.readout.linear import Committee, LinearReadout
+from plastica.recipes import catalogue
 from plastica.recipes.builder import build
+from plastica.recipes.constraining import hold
+from plastica.recipes.constraint_names import NONE
 from plastica.recipes.schema import Recipe
 from plastica.training.inputs import Inputs
 
@@ -35,8 +38,28 @@ class Model(nn.Module):
         """The order of axes that an estimator was told its arrays have."""
         self.inputs = Inputs(recipe.input, shape)
         self.network, self.width = build(recipe, self.inputs.output_shape, seed)
-        self.readout = LinearReadout(self.width, len(classes))
+        self.readout: Any = self._new_readout()
         self.eval()
+
+    def _new_readout(self) -> nn.Module:
+        if self.recipe.members:
+            members = enumerate(catalogue.members(self.recipe))
+            shape = self.inputs.shape
+            return Committee(Model(member, shape, self.classes, self.seed + place).readout for place, member in members)
+        constraint = self.recipe.readout.constraint if len(self.classes) else NONE
+        readout = LinearReadout(self.width, len(self.classes), gain=constraint != NONE)
+        hold(readout, constraint, torch.Generator().manual_seed(self.seed))
+        return readout
+
+    def members(self) -> Iterator["Model"]:
+        """An ensemble's members, as models that share its weights. Their notes are among its own."""
+        notes = self.notes.setdefault("members", [{} for _ in self.recipe.members])
+        for place, recipe in enumerate(catalogue.members(self.recipe)):
+            member = Model(recipe, self.inputs.shape, self.classes, self.seed + place).to(self.device)
+            member.inputs.load_state_dict(self.inputs.state_dict())
+            member.network, member.readout = self.network[0][place], self.readout[place]  # type: ignore[index]
+            member.notes = notes[place]
+            yield member
 
     @property
     def device(self) -> torch.device:
@@ -47,13 +70,15 @@ class Model(nn.Module):
         """How to read pictures for this model."""
         return Target(size=self.inputs.shape[1:], channels=self.inputs.shape[0])
 
+    def batches(self, samples: int) -> list[slice]:
+        return slices(samples, min(1024, max(8, CELLS_PER_BATCH // math.prod(self.inputs.shape[1:]))))
+
     def features(
         self, data: Dataset, description: str = "Computing features", rows: np.ndarray | None = None
     ) -> Iterator[tuple[slice, Map]]:
         """The features of `data`, or of those `rows` of it, in order and a batch at a time."""
         self.inputs.check(data)
-        batch = min(1024, max(8, CELLS_PER_BATCH // math.prod(data.shape[1:])))
-        parts = slices(len(data if rows is None else rows), batch)
+        parts = self.batches(len(data if rows is None else rows))
         for part in track(parts, description, len(parts)):
             yield part, self.features_of(data.samples[part if rows is None else rows[part]])
 
@@ -66,12 +91,17 @@ class Model(nn.Module):
             features, self.network._features(self.inputs(samples[..., ::-1], random))
         )
 
+    @torch.no_grad()
     def probabilities(self, data: Dataset) -> np.ndarray:
         """(samples, classes)"""
         if not len(self.classes):
             raise InputError("this run has features but no readout; give it one with `plastica fit --from RUN`")
-        logits = torch.cat([self.readout(features).cpu() for _, features in self.features(data, "Predicting")])
-        return logits.double().softmax(1).numpy()
+        self.inputs.check(data)
+        parts = track(batches := self.batches(len(data)), "Predicting", len(batches))
+        return torch.cat([self.probabilities_of(data.samples[part]) for part in parts]).numpy()
+
+    def probabilities_of(self, samples: np.ndarray) -> torch.Tensor:
+        return self.readout(self.features_of(samples)).cpu().double().softmax(1)
 
     def encode(self, data: Dataset) -> np.ndarray:
         """Each sample's place in `classes`. Classes match by name."""
@@ -84,6 +114,11 @@ class Model(nn.Module):
                 "rename it, remove it, or fit again"
             )
         return np.array(places)[inverse]
+
+    def watched_error(self, data: Dataset) -> float:
+        """For a curve, in the middle of training."""
+        with tracking(None):
+            return 1 - self.eval().accuracy(data)
 
     def accuracy(self, data: Dataset) -> float:
         return float((self.encode(data) == self.probabilities(data).argmax(1)).mean())

@@ -6,15 +6,18 @@ from typing import Any
 import numpy as np
 import torch
 
+from plastica.constraints.layers import keepers
 from plastica.data import Dataset
 from plastica.errors import InputError
-from plastica.kernels import dense
+from plastica.kernels import backend, dense
 from plastica.progress import tracking
 from plastica.readout import ridge
 from plastica.readout.calibration import sharpness
+from plastica.readout.constrained import obedient
 from plastica.readout.self_training import most_unlabelled, self_train
 from plastica.readout.sums import RidgeSums
 from plastica.recipes.schema import Ridge
+from plastica.training.checkpoints import Checkpoints
 from plastica.training.model import Model
 
 ClassWeight = Mapping[Any, float] | str | None
@@ -34,29 +37,38 @@ class RidgeTrainer:
         self.sums = RidgeSums(model.width, len(model.classes), model.seed)
         self.solved = False
 
-    def add(self, data: Dataset) -> None:
-        model, labels = self.model, self.model.encode(data)
+    def add(self, data: Dataset, checkpoints: Checkpoints | None = None) -> None:
+        model, labels, checkpoints = self.model, self.model.encode(data), checkpoints or Checkpoints()
         model.inputs.check(data)
         if not self.sums.count:
             self.weights = torch.tensor(
                 _class_weights(self.class_weight, model.classes, labels), dtype=torch.float32, device=model.device
             )
-            if model.recipe.input.mirror == "validate":
-                model.mirrored = self._mirror_helps(data)
-        self._add_to(self.sums, data)
+            if model.recipe.input.mirror == "validate" and checkpoints.fresh:
+                model.mirrored = self._mirror_helps(data, labels)
+        targets, parts = torch.from_numpy(labels).to(model.device), model.batches(len(data))
+        for step in checkpoints.steps(len(parts), "Computing features", self.sums):
+            own = targets[parts[step]]
+            self.sums.add(dense(model.features_of(data.samples[parts[step]])), own, self.weights[own])
         self.solved = False
 
     def solve(self, unlabelled: Dataset | None = None) -> None:
-        fit, curve = ridge.solve(self.sums, self.settings.penalty)
-        self.model.notes |= {"mirrored": self.model.mirrored, "penalty": fit.penalty, "curve": curve}
+        model, problem = self.model, ridge.Problem(self.sums)
+        fit, curve = ridge.solve(problem, self.settings.penalty)
+        model.notes |= {"mirrored": model.mirrored, "penalty": fit.penalty, "curve": curve}
         if unlabelled and self._worth_self_training(unlabelled):
-            size = min(len(unlabelled), self.settings.self_training, most_unlabelled(len(self.model.classes)))
-            rows = np.random.default_rng(self.model.seed).choice(len(unlabelled), size, replace=False)
-            pool = (dense(features) for _, features in self.model.features(unlabelled, "Self-training", rows))
-            fit, self.model.notes["self_training_rounds"] = self_train(self.sums, fit, pool, size)
+            size = min(len(unlabelled), self.settings.self_training, most_unlabelled(len(model.classes)))
+            rows = np.random.default_rng(model.seed).choice(len(unlabelled), size, replace=False)
+            pool = (dense(features) for _, features in model.features(unlabelled, "Self-training", rows))
+            fit, model.notes["self_training_rounds"] = self_train(self.sums, fit, pool, size)
+        if keeper := keepers(model.readout).get("weight"):
+            fit, model.readout.weight, gain = obedient(problem, fit, keeper.asked)
         factor = sharpness(fit.held_out, fit.labels, fit.weights)
-        self.model.readout.weight.copy_(factor * fit.weight)
-        self.model.readout.bias.copy_(factor * fit.bias)
+        if keeper:
+            model.readout.gain.fill_(factor * gain)
+        else:
+            model.readout.weight.copy_(factor * fit.weight)
+        model.readout.bias.copy_(factor * fit.bias)
         self.solved = True
 
     def _worth_self_training(self, unlabelled: Dataset) -> bool:
@@ -64,22 +76,19 @@ class RidgeTrainer:
         pool = min(len(unlabelled), self.settings.self_training)
         return not self.sums.gram and FEWEST_LABELS <= self.sums.count <= pool / 2
 
-    def _add_to(self, sums: RidgeSums, data: Dataset) -> None:
-        labels = torch.from_numpy(self.model.encode(data)).to(self.model.device)
-        for rows, features in self.model.features(data):
-            sums.add(dense(features), labels[rows], self.weights[labels[rows]])
-
-    def _mirror_helps(self, data: Dataset) -> bool:
+    def _mirror_helps(self, data: Dataset, labels: np.ndarray) -> bool:
         """Whether averaging each sample's features with its mirror image's lowers the leave-one-out error."""
         if len(data.shape) < 3:
             return False
-        trial = data.subset(_trial_rows(self.model.encode(data), np.random.default_rng(self.model.seed)))
-        errors = []
-        for self.model.mirrored in (False, True):
-            sums = RidgeSums(self.model.width, len(self.model.classes), self.model.seed)
-            with tracking(None):
-                self._add_to(sums, trial)
-                errors.append(ridge.solve(sums)[0].squared_error)
+        model, rows = self.model, _trial_rows(labels, np.random.default_rng(self.model.seed))
+        trials = [RidgeSums(model.width, len(model.classes), model.seed) for _ in range(2)]
+        for part in model.batches(len(rows)):
+            samples, own = data.samples[rows[part]], torch.from_numpy(labels[rows[part]]).to(model.device)
+            plain, mirror = (dense(model.network._features(model.inputs(x))) for x in (samples, samples[..., ::-1]))
+            trials[1].add(backend(plain).average(plain, mirror), own, self.weights[own])
+            trials[0].add(plain, own, self.weights[own])
+        with tracking(None):
+            errors = [ridge.solve(sums)[0].squared_error for sums in trials]
         return errors[1] < errors[0]
 
 

@@ -9,7 +9,16 @@ import torch
 from torch import Tensor
 
 from plastica.kernels import reference
-from plastica.kernels.cpu import dense_input, graded, rearrange, sparse_linear, sparse_responses, sparse_winners, update
+from plastica.kernels.cpu import (
+    dense_input,
+    graded,
+    rearrange,
+    sparse_linear,
+    sparse_responses,
+    sparse_winners,
+    update,
+    winograd,
+)
 from plastica.kernels.cpu.graded import rectified_pool as rectified_pool
 from plastica.kernels.cpu.patches import patches_of
 from plastica.kernels.cpu.separable import smooth_pool as smooth_pool
@@ -25,6 +34,13 @@ def responses(x: Map, weight: Tensor, window: Window, bias: Tensor | None = None
         u = sparse_responses.responses(x, weight, window)
         return u if bias is None else u.add_(bias.view(-1, *[1] * len(x.grid)))
     return graded.responses(x, weight, window, bias)
+
+
+def convolve(x: Tensor, weight: Tensor, window: Window, inhibited: bool) -> Tensor:
+    weight = weight - weight.mean(0) if inhibited else weight
+    if winograd.suits(x, weight, window):
+        return winograd.convolve(x, weight, window.padding[0])
+    return reference.responses(x, weight, window)
 
 
 def winners(x: Map, weight: Tensor, window: Window, biases: Tensor) -> Tensor:

@@ -1,0 +1,82 @@
+"""Orthogonal weights, by descent along the manifold itself."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from plastica.constraints.base import Constraint, tolerance, widened
+
+BLOCK = 128
+"""Rows are taken this many at a time, so that nearly all the work is in matrix products."""
+LEAST_PIVOT = 0.7
+"""A row that keeps less of its length than this is too far from orthogonal for one pass in float32."""
+
+
+@dataclass(frozen=True)
+class Orthogonal(Constraint):
+    """As a matrix of (units, all the rest), W has orthonormal rows, or columns where those are fewer.
+
+    K is Gram-Schmidt on the rows, and θ is set to K(θ) after each step. There its gradient is G − S W, where S is the
+    lower half of G Wᵀ, mirrored. K ignores θ's size, so weight decay does no harm. A θ far from the manifold takes
+    the polar decomposition instead, which gives the nearest point.
+    """
+
+    def nearest(self, w: Tensor) -> Tensor:
+        if self.contains(w):
+            return w.clone()
+        left, _, right = torch.linalg.svd(w.flatten(1).cpu().double().nan_to_num(), full_matrices=False)
+        return (left @ right).view(w.shape).to(w.dtype).to(w.device)
+
+    def inverse(self, w: Tensor) -> Tensor:
+        return self.nearest(w)
+
+    def weight(self, theta: Tensor) -> Tensor:
+        x = _wide(theta)
+        w, drift = torch.empty_like(x), 0.0
+        for done, own in _blocks(len(x)):
+            overlap = x[own] @ w[done].T
+            rest = torch.addmm(x[own], overlap, w[done], alpha=-1)
+            gram = rest @ rest.T
+            lower, failed = torch.linalg.cholesky_ex(gram)
+            if failed or not (lower.diagonal() > LEAST_PIVOT * x[own].norm(dim=1)).all():
+                return self.nearest(theta)
+            w[own] = torch.linalg.solve_triangular(lower.T, rest.T, upper=True, left=False).T
+            gram.diagonal().sub_(1)
+            drift = max(drift, float(torch.cat([overlap, gram], 1).abs_().max()))
+        # Rounding must not change weights that are only reloaded.
+        return theta.clone() if drift <= tolerance(theta) / 2 else _shaped(w, theta)
+
+    def settle(self, theta: Tensor) -> Tensor:
+        w = self.weight(theta)
+        theta.copy_(w)
+        return w
+
+    def pull_back(self, gradient: Tensor, theta: Tensor, w: Tensor) -> Tensor:
+        g, x = _wide(gradient), _wide(w)
+        slope = g.clone()
+        for done, own in _blocks(len(x)):
+            product = g[own] @ x[: own.stop].T
+            product[:, own] = product[:, own].tril() + product[:, own].tril(-1).T
+            slope[own].addmm_(product, x[: own.stop], alpha=-1)
+            slope[done].addmm_(product[:, done].T, x[own], alpha=-1)
+        return _shaped(slope, gradient)
+
+    def contains(self, w: Tensor) -> bool:
+        x = _wide(w).cpu().double()
+        return bool((x @ x.T - torch.eye(len(x))).abs().max() <= tolerance(w))
+
+
+def _wide(w: Tensor) -> Tensor:
+    """The matrix whose rows are to be orthonormal."""
+    matrix = widened(w.flatten(1))
+    return matrix.T if len(matrix) > matrix.shape[1] else matrix
+
+
+def _shaped(matrix: Tensor, like: Tensor) -> Tensor:
+    return (matrix if len(matrix) == len(like) else matrix.T).reshape(like.shape).to(like.dtype)
+
+
+def _blocks(rows: int) -> list[tuple[slice, slice]]:
+    """For each block, the rows before it and its own."""
+    return [(slice(start), slice(start, start + BLOCK)) for start in range(0, rows, BLOCK)]

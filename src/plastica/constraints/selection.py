@@ -1,0 +1,114 @@
+"""Which weights of a model get which constraint."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from fnmatch import fnmatchcase
+from typing import Any, NamedTuple
+
+from torch import Tensor, nn
+from torch.nn.utils import parametrize
+
+from plastica.constraints.base import Constraint
+from plastica.constraints.compose import PerGate
+from plastica.constraints.layers import own_weights
+from plastica.constraints.smooth import Custom
+from plastica.errors import InputError
+
+Selector = str | type[nn.Module] | nn.Module
+Selection = Selector | Iterable[Selector] | None
+Rule = Constraint | Callable[[Tensor], Tensor]
+Rules = Rule | Mapping[Selector, Rule | None]
+
+
+class Place(NamedTuple):
+    """A parameter, and the modules around it from the model inwards."""
+
+    path: tuple[tuple[str, nn.Module], ...]
+    own_name: str
+    parameter: Tensor
+
+    @property
+    def layer(self) -> nn.Module:
+        return self.path[-1][1]
+
+    @property
+    def name(self) -> str:
+        return f"{self.path[-1][0]}.{self.own_name}".removeprefix(".")
+
+    @property
+    def inputs_first(self) -> bool:
+        """Whether the weight is stored as (inputs, units). A layer can say so with an attribute of this name."""
+        return bool(getattr(self.layer, "transposed", False) or getattr(self.layer, "inputs_first", False))
+
+    @property
+    def is_synaptic(self) -> bool:
+        scales = isinstance(self.layer, nn.LayerNorm | nn.RMSNorm)
+        return "weight" in self.own_name and self.parameter.ndim > 1 and not scales
+
+    def matches(self, selector: Selector) -> bool:
+        if isinstance(selector, str):
+            return any(fnmatchcase(name, selector) for name in (self.name, *(name for name, _ in self.path)))
+        return any(
+            isinstance(module, selector) if isinstance(selector, type) else module is selector
+            for _, module in self.path
+        )
+
+    def is_named(self, selector: Selector) -> bool:
+        return isinstance(selector, str) and selector.rpartition(".")[2] == self.own_name and self.matches(selector)
+
+
+def places(module: nn.Module, name: str = "", outer: tuple[tuple[str, nn.Module], ...] = ()) -> Iterator[Place]:
+    path = (*outer, (name, module))
+    yield from (Place(path, *own) for own in own_weights(module))
+    if parametrize.is_parametrized(module):
+        yield from (Place(path, own, getattr(module, own)) for own in module.parametrizations)  # type: ignore[union-attr]
+    for child_name, child in module.named_children():
+        if child_name != "parametrizations":
+            yield from places(child, f"{name}.{child_name}".removeprefix("."), path)
+
+
+def select(model: nn.Module, rules: Rules, only: Selection, skip: Selection) -> list[tuple[Place, Constraint]]:
+    """Each chosen weight with its constraint. In a mapping, the first selector that matches decides."""
+    table = dict(rules) if isinstance(rules, Mapping) else {model: rules}
+    wanted, unwanted, everywhere = _listed(only), _listed(skip), list(places(model))
+    if any(isinstance(place.parameter, nn.UninitializedParameter) for place in everywhere):
+        raise InputError("the model has lazy layers with no weights yet; call it once on a batch first")
+    for selector in (*table, *wanted, *unwanted):
+        if selector is not model and not any(place.matches(selector) for place in everywhere):
+            names = ", ".join([place.name for place in everywhere if place.is_synaptic][:5])
+            raise InputError(f"{selector!r} matches no weight of the model; use a layer's type, or names like {names}")
+    chosen = []
+    for place in everywhere:
+        rule = next((rule for selector, rule in table.items() if place.matches(selector)), None)
+        eligible = place.is_synaptic or any(map(place.is_named, (*table, *wanted)))
+        within = (only is None or any(map(place.matches, wanted))) and not any(map(place.matches, unwanted))
+        if rule is not None and eligible and within and place.parameter.numel():
+            chosen.append((place, _constraint(rule, place)))
+    if not chosen:
+        raise InputError(
+            "no weight is selected; choose linear, convolutional, recurrent, attention or embedding layers"
+        )
+    return chosen
+
+
+def _listed(selection: Selection) -> list[Selector]:
+    return [selection] if isinstance(selection, str | type | nn.Module) else list(selection or ())
+
+
+def _constraint(rule: Any, place: Place) -> Constraint:
+    if not isinstance(place.parameter, nn.Parameter) or place.own_name.endswith(("weight_orig", "weight_v")):
+        raise InputError(f"{place.name} is already computed by a torch parametrisation; remove that, or skip the layer")
+    if isinstance(rule, type) and issubclass(rule, Constraint):
+        raise InputError(f"{rule.__name__} is a class; pass {rule.__name__}()")
+    if isinstance(rule, PerGate):
+        return rule.for_gates(_gates(place))
+    if isinstance(rule, Constraint):
+        return rule
+    if isinstance(rule, nn.Module) or not callable(rule):
+        raise InputError(f"{rule!r} is no constraint on weights; pass one such as constraints.Binary(), or a function")
+    return Custom(rule)
+
+
+def _gates(place: Place) -> int:
+    if isinstance(place.layer, nn.RNNBase | nn.RNNCellBase) and not place.own_name.startswith("weight_hr"):
+        return len(place.parameter) // place.layer.hidden_size
+    return 3 if place.own_name == "in_proj_weight" else 1

@@ -1,0 +1,68 @@
+"""A run as one file for other programs: ONNX, or safetensors with packed codes. docs/export.md describes both."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import safetensors
+
+from plastica.constraints import load_packed, save_packed
+from plastica.constraints.packing import coded_weights
+from plastica.data import Dataset
+from plastica.errors import InputError
+from plastica.kernels import dense
+from plastica.training import manifest, runs
+from plastica.training.model import Model
+
+SUFFIXES = ".onnx", ".safetensors"
+TRIAL_SAMPLES = 64
+
+
+def write(model: Model, path: Path) -> None:
+    described = json.dumps(manifest.describe(model) | {"notes": {}})
+    if path.suffix.lower() == ".onnx":
+        from plastica.export import onnx_file
+
+        onnx_file.write(model, path, described)
+    else:
+        save_packed(model, path, {"plastica": described})
+
+
+def read(path: Path) -> Model:
+    """A run folder, or either kind of export."""
+    if path.suffix.lower() not in SUFFIXES or not path.is_file():
+        return runs.read(path)
+    if path.suffix.lower() == ".onnx":
+        from plastica.export import onnx_file
+
+        return onnx_file.read(path)
+    state = load_packed(path)
+    with safetensors.safe_open(path, "pt") as file:
+        described = file.metadata().get("plastica")
+    if described is None:
+        raise InputError(f"{path}: it holds weights but no run; give a file that `plastica export` made")
+    return manifest.restore(described, lambda: state, path)
+
+
+def contents(model: Model) -> dict[str, Any]:
+    """How many values an export holds as codes and as floats, and which weights stay float."""
+    coded, state = dict(coded_weights(model)), model.state_dict()
+    floats = {name: tensor for name, tensor in state.items() if name not in coded and tensor.is_floating_point()}
+    return {
+        "coded_weights": sum(state[name].numel() for name in coded),
+        "float_values": sum(tensor.numel() for tensor in floats.values()),
+        "float_weights": [name for name, tensor in floats.items() if name.endswith("weight") and tensor.ndim > 1],
+    }
+
+
+def compare(model: Model, reloaded: Model, test: Dataset | None) -> dict[str, Any]:
+    """The reloaded file's accuracy, and the share of samples on which it answers as the run does. Without `test`,
+    the samples are noise at the training data's scale."""
+    data = test or Dataset(model.inputs.noise(TRIAL_SAMPLES), source="noise")
+    if not len(model.classes):
+        ours, theirs = (np.concatenate([dense(x) for _, x in each.features(data)]) for each in (model, reloaded))
+        return {"samples": len(data), "agreement": float(np.isclose(theirs, ours, 1e-3, 1e-3).mean())}
+    ours, theirs = (each.probabilities(data).argmax(1) for each in (model, reloaded))
+    facts = {"samples": len(data), "agreement": float((ours == theirs).mean())}
+    return facts | ({"accuracy": float((theirs == model.encode(data)).mean())} if data.labels is not None else {})

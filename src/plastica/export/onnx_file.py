@@ -1,0 +1,140 @@
+"""ONNX: stored samples in, probabilities out."""
+
+import json
+import logging
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from plastica.constraints import bake
+from plastica.constraints.base import Codes
+from plastica.constraints.packing import coded_weights
+from plastica.errors import InputError, extra
+from plastica.files import staged
+from plastica.training import manifest
+from plastica.training.model import Model
+
+with extra("onnx"):
+    import onnx
+    import onnxruntime
+    from onnxscript import opset18
+
+OPSET = 18
+
+
+class _Whole(nn.Module):
+    """The model as one plain forward pass, with its weights under their own names."""
+
+    def __init__(self, model: Model) -> None:
+        super().__init__()
+        self.inputs, self.network, self.readout = model.inputs, bake(model.network), bake(model.readout)
+        self.mirrored, self.classifies = model.mirrored, bool(len(model.classes))
+
+    def forward(self, samples: Tensor) -> Tensor:
+        features = self.network(self.inputs.traceable(samples))
+        if self.mirrored:
+            features = (features + self.network(self.inputs.traceable(samples.float().flip(-1)))) / 2
+        return self.readout(features).softmax(1) if self.classifies else features
+
+
+@contextmanager
+def _quietly() -> Iterator[None]:
+    """The exporter tells of every library that it does not find."""
+    logger = logging.getLogger("torch.onnx")
+    level = logger.level
+    logger.setLevel(logging.ERROR)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    finally:
+        logger.setLevel(level)
+
+
+def _stable_sort(x: Any, stable: bool = True, dim: int = -1, descending: bool = False) -> Any:
+    """The exporter lacks it, though ONNX's TopK already keeps ties in order."""
+    return opset18.TopK(x, opset18.Shape(x, start=dim, end=dim + 1), axis=dim, largest=descending)
+
+
+def write(model: Model, path: Path, described: str) -> None:
+    # The exporter's optimiser would fold the normalisations into the weights, which would then no longer obey.
+    with _quietly(), torch.no_grad():
+        program = torch.onnx.export(
+            _Whole(model).eval(),
+            (torch.from_numpy(model.inputs.noise(2)),),
+            input_names=["samples"],
+            output_names=["probabilities" if len(model.classes) else "features"],
+            dynamic_shapes=({0: "count"},),
+            opset_version=OPSET,
+            custom_translation_table={torch.ops.aten.sort.stable: _stable_sort},
+            optimize=False,
+            verbose=False,
+        )
+    proto = program.model_proto  # type: ignore[union-attr]
+    for name, (block,) in coded_weights(model):
+        _as_integers(proto.graph, name, block)
+    # The exporter's notes quote source files with their paths on this machine.
+    for item in (proto.graph, *proto.graph.node, *proto.graph.value_info, *proto.graph.initializer, *proto.graph.input):
+        del item.metadata_props[:]
+    described_classes = json.dumps(model.classes.tolist())
+    peak = repr(float(model.inputs.peak))
+    onnx.helper.set_model_props(proto, {"plastica": described, "classes": described_classes, "peak": peak})
+    with staged(path) as new:
+        new.write_bytes(proto.SerializeToString())
+
+
+def _as_integers(graph: onnx.GraphProto, name: str, block: Codes) -> None:
+    """The weight becomes whole numbers times a scale."""
+    integers = (block.lowest + block.stride * block.codes).numpy()
+    graph.initializer.remove(next(tensor for tensor in graph.initializer if tensor.name == name))
+    stored = {
+        "integers": integers.astype(np.int8 if abs(integers).max() < 128 else np.int32),
+        "scale": np.float32(block.scale),
+    }
+    graph.initializer.extend(
+        onnx.numpy_helper.from_array(np.asarray(stored[part]), f"{name}.{part}") for part in stored
+    )
+    graph.node.insert(0, onnx.helper.make_node("Mul", [f"{name}.floats", f"{name}.scale"], [name]))
+    graph.node.insert(
+        0, onnx.helper.make_node("Cast", [f"{name}.integers"], [f"{name}.floats"], to=onnx.TensorProto.FLOAT)
+    )
+
+
+class _Exported(Model):
+    """Answers through onnxruntime. Its own layers only give it the run's shape."""
+
+    session: onnxruntime.InferenceSession
+
+    def _run(self, samples: np.ndarray) -> Tensor:
+        return torch.from_numpy(self.session.run(None, {"samples": self.inputs.as_stored(samples)})[0])
+
+    def features_of(self, samples: np.ndarray, random: np.random.Generator | None = None) -> Tensor:
+        if len(self.classes):
+            raise InputError("an ONNX classifier gives no features; use the run folder")
+        return self._run(samples)
+
+    def probabilities_of(self, samples: np.ndarray) -> Tensor:
+        return self._run(samples).double()
+
+
+def read(path: Path) -> Model:
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads, options.log_severity_level = torch.get_num_threads(), 3
+    try:
+        session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
+        properties = session.get_modelmeta().custom_metadata_map
+        described, peak = properties["plastica"], float(properties["peak"])
+    # onnxruntime's errors share no base class of their own.
+    except Exception as error:
+        raise InputError(
+            f"{path}: it is damaged, or not made by `plastica export` ({error}); export it again"
+        ) from error
+    model = manifest.restore(described, None, path, _Exported)
+    model.session = session
+    model.inputs.peak.fill_(peak)
+    return model

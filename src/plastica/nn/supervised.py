@@ -1,0 +1,60 @@
+"""Layers for the networks that learn by backpropagation."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from plastica import kernels
+from plastica.nn.arguments import PerAxis, window_from
+
+
+class Convolution(nn.Module):
+    """An ordinary convolution in 1, 2 or 3 dimensions, with LeCun normal weights and our kernels.
+
+    With `inhibited`, each unit's response loses the mean of all units' at that position, as if through one inhibitory
+    cell. That cancels what weights of one sign have in common, and so lets them train like any others.
+    """
+
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        kernel_size: PerAxis,
+        padding: PerAxis = 0,
+        *,
+        bias: bool = True,
+        inhibited: bool = False,
+        generator: torch.Generator | None = None,
+    ) -> None:
+        super().__init__()
+        self.window, self.inhibited = window_from(kernel_size, 1, padding, 1, None), inhibited
+        filters = torch.randn(out_channels, in_channels, *self.window.size, generator=generator)
+        self.weight = nn.Parameter(filters * filters[0].numel() ** -0.5)
+        self.bias = nn.Parameter(torch.zeros(out_channels)) if bias else None
+
+    def extra_repr(self) -> str:
+        return f"{self.weight.shape[1]}, {len(self.weight)}, kernel_size={self.window.size}, inhibited={self.inhibited}"
+
+    def forward(self, x: Tensor) -> Tensor:
+        backend = kernels.reference if torch.compiler.is_compiling() or torch.jit.is_tracing() else kernels.backend(x)
+        u = backend.convolve(x, self.weight, self.window, self.inhibited)
+        return u if self.bias is None else u + self.bias.view(-1, *[1] * (x.ndim - 2))
+
+
+class Growth(nn.Sequential):
+    """One layer of a DenseNet: its input, with the modules' output as further channels."""
+
+    def forward(self, x: Any) -> Tensor:
+        return torch.cat([x, super().forward(x)], 1)
+
+
+class GlobalPool(nn.Module):
+    """Each channel's largest value, or its mean: (samples, channels)."""
+
+    def __init__(self, mean: bool = False) -> None:
+        super().__init__()
+        self.mean = mean
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x.flatten(2).mean(2) if self.mean else x.flatten(2).max(2).values

@@ -1,0 +1,41 @@
+"""Follows the shape of the map through a network that is being built."""
+
+import math
+
+import torch
+from torch import nn
+
+from plastica.errors import InputError
+from plastica.kernels import Shape, Window
+from plastica.nn.arguments import per_axis
+
+MOST_WEIGHTS = 2**29
+
+
+class Cursor:
+    """The shape that the next layer gets, and the generator of its weights."""
+
+    def __init__(self, shape: Shape, seed: int) -> None:
+        self.channels, self.grid = shape[0], shape[1:]
+        self.generator = torch.Generator().manual_seed(seed)
+        self.weights = 0
+
+    def each(self, value: int | list[int]) -> Shape:
+        return per_axis("size", value, len(self.grid), least=0)
+
+    def window(self, size: int, stride: int = 1, padding: int = 0, dilation: int = 1) -> Window:
+        return Window(self.each(size), self.each(stride), self.each(padding), self.each(dilation))
+
+    def pool(self, size: int, stride: int) -> None:
+        self.grid = Window.pooling(self.each(size), self.each(stride)).output(self.grid)
+
+    def count(self, weights: int) -> None:
+        """Call this before making them."""
+        self.weights += weights
+        if self.weights > MOST_WEIGHTS:
+            raise InputError(f"{self.weights:,} weights are past the limit of {MOST_WEIGHTS:,}; use fewer units")
+
+    def flatten(self) -> list[nn.Module]:
+        modules: list[nn.Module] = [nn.Flatten()] if self.grid else []
+        self.channels, self.grid = self.channels * math.prod(self.grid), ()
+        return modules

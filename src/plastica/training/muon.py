@@ -1,0 +1,41 @@
+"""Muon (Jordan et al. 2024): momentum whose step is first made orthogonal, so that every direction learns alike.
+
+torch's own takes no convolutions and computes in bfloat16, which most processors do slowly.
+"""
+
+from collections.abc import Iterable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+MOMENTUM = 0.8
+QUINTIC = 3.4445, -4.7750, 2.0315
+ITERATIONS = 4
+
+
+def orthogonalised(matrix: Tensor) -> Tensor:
+    """With all singular values brought near 1, by the Newton-Schulz iteration X ← aX + b(XXᵀ)X + c(XXᵀ)²X."""
+    tall, (a, b, c) = len(matrix) > matrix.shape[1], QUINTIC
+    x = (matrix.T if tall else matrix) / matrix.norm().clamp_min(1e-12)
+    for _ in range(ITERATIONS):
+        gram = x @ x.T
+        x = torch.addmm(x, torch.addmm(gram, gram, gram, beta=b, alpha=c), x, beta=a)
+    return x.T if tall else x
+
+
+class Muon(torch.optim.Optimizer):
+    """A step moves each unit's weights by about `lr` in length; they start at about 1."""
+
+    def __init__(self, weights: Iterable[Tensor], lr: float, decay: float) -> None:
+        super().__init__([{"params": list(weights)}], {"lr": lr, "decay": decay})
+
+    @torch.no_grad()
+    def step(self, closure: Any = None) -> None:  # type: ignore[override]
+        for group in self.param_groups:
+            for weight in group["params"]:
+                state = self.state[weight]
+                state["momentum"] = weight.grad.add(state.get("momentum", 0), alpha=MOMENTUM)
+                change = orthogonalised(weight.grad.add(state["momentum"], alpha=MOMENTUM).flatten(1))
+                change *= len(change) ** 0.5 / change.norm().clamp_min(1e-12)
+                weight.mul_(1 - group["lr"] * group["decay"]).sub_(change.view(weight.shape), alpha=group["lr"])

@@ -1,0 +1,145 @@
+"""A run while it is being made: locked against a second fit, resumable, and never half there.
+
+Work happens in RUN/unfinished. The finished files move up one by one, run.json last; a folder without it is no run.
+"""
+
+import json
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from plastica.errors import InputError
+from plastica.files import flush, staged
+from plastica.training.checkpoints import Checkpoints
+from plastica.training.runs import FILES, MANIFEST, UNFINISHED
+
+LOCK, PLAN, CHECKPOINT = "lock", "plan.json", "checkpoint.safetensors"
+LITTER = {".DS_Store", "Thumbs.db", "desktop.ini"}
+
+
+class Workspace:
+    def __init__(self, run: Path, resume: bool, overwrite: bool) -> None:
+        self.run, self.work, self.resume, self.overwrite = run, run / UNFINISHED, resume, overwrite
+
+    def is_done(self, plan: dict[str, Any]) -> bool:
+        """Whether `--resume` finds this very fit finished. `plan` is all that decides a fit's result."""
+        if not self.resume or (self.work / PLAN).exists() or not (self.run / MANIFEST).exists():
+            return False
+        earlier = _read(self.run / MANIFEST).get("notes", {}).get("plan")
+        if earlier != plan and self.overwrite:
+            return False
+        self._compare(earlier, plan)
+        return True
+
+    def begin(self, plan: dict[str, Any]) -> Checkpoints:
+        if self.resume and (self.work / PLAN).exists():
+            self._compare(_read(self.work / PLAN), plan)
+        else:
+            (self.work / CHECKPOINT).unlink(missing_ok=True)
+            with staged(self.work / PLAN) as new:
+                new.write_text(json.dumps(plan), encoding="utf-8")
+        return Checkpoints(self.work / CHECKPOINT)
+
+    @contextmanager
+    def finishing(self) -> Iterator[Path]:
+        """Yields a folder for the run's files, which take the place of an earlier run's if the block succeeds."""
+        shutil.rmtree(new := self.work / "new", ignore_errors=True)
+        new.mkdir()
+        yield new
+        files = sorted(new.iterdir(), key=lambda file: file.name == MANIFEST)
+        for file in files:
+            flush(file)
+        for name in FILES:
+            (self.run / name).unlink(missing_ok=True)
+        for file in files:
+            file.replace(self.run / file.name)
+        (self.work / CHECKPOINT).unlink(missing_ok=True)
+
+    def _compare(self, earlier: dict[str, Any] | None, plan: dict[str, Any]) -> None:
+        if earlier != plan:
+            difference = next(_differences(earlier, plan, "")) if earlier else "the run does not record how it was made"
+            raise InputError(
+                f"{self.run}: it is another fit ({difference}); repeat its command, or start anew with --overwrite alone"
+            )
+
+    def check_vacant(self) -> None:
+        if self.run.exists() and not self.run.is_dir():
+            raise InputError(f"{self.run}: it is a file; name a new folder for the run")
+        if self.run.resolve() == Path.cwd():
+            raise InputError(f"{self.run}: it is the current folder; name a new folder for the run")
+        names = set(os.listdir(self.run)) - LITTER if self.run.exists() else set()
+        working = (
+            UNFINISHED in names and self.work.is_dir() and ((self.work / LOCK).exists() or not os.listdir(self.work))
+        )
+        ours = (
+            {*FILES, *[UNFINISHED] * working}
+            if MANIFEST in names or (self.work / PLAN).exists()
+            else {UNFINISHED}
+            if working
+            else set()
+        )
+        if others := sorted(names - ours):
+            raise InputError(f"{self.run}: it holds {others[0]}, which is no part of a run; name a new or empty folder")
+        if self.resume or self.overwrite:
+            return
+        if MANIFEST in names:
+            raise InputError(f"{self.run}: it already holds a run; name another folder, or replace it with --overwrite")
+        if (self.work / CHECKPOINT).exists():
+            raise InputError(
+                f"{self.run}: it holds an unfinished fit; go on with --resume, or replace it with --overwrite"
+            )
+
+
+@contextmanager
+def claim(run: Path, overwrite: bool = False, resume: bool = False) -> Iterator[Workspace]:
+    """Only a run is ever replaced. A fit that fails leaves nothing behind, unless it has a checkpoint."""
+    space, made = Workspace(run, resume, overwrite), not run.exists()
+    space.check_vacant()
+    space.work.mkdir(parents=True, exist_ok=True)
+    lock = FileLock(space.work / LOCK, blocking=False)
+    try:
+        lock.acquire()
+    except Timeout as error:
+        raise InputError(f"{run}: another fit is writing to it; wait for that one, or name another folder") from error
+    try:
+        space.check_vacant()
+        yield space
+    finally:
+        spent = not (space.work / CHECKPOINT).exists() and (
+            (run / MANIFEST).exists() or not any((run / name).exists() for name in FILES)
+        )
+        for entry in space.work.iterdir():
+            if entry.is_dir():
+                shutil.rmtree(entry)
+            elif spent and entry.name != LOCK:
+                entry.unlink()
+        lock.release()
+        (space.work / LOCK).touch()
+        with suppress(OSError):
+            if spent:
+                (space.work / LOCK).unlink()
+                space.work.rmdir()
+            if made:
+                run.rmdir()
+
+
+def _read(path: Path) -> dict[str, Any]:
+    try:
+        return json.loads(path.read_bytes())
+    except ValueError as error:
+        raise InputError(f"{path}: it is damaged ({error}); start anew with --overwrite alone") from error
+
+
+def _differences(earlier: Any, now: Any, key: str) -> Iterator[str]:
+    if isinstance(earlier, list) and isinstance(now, list) and len(earlier) == len(now):
+        earlier, now = dict(enumerate(earlier)), dict(enumerate(now))
+    if isinstance(earlier, dict) and isinstance(now, dict):
+        for name in earlier | now:
+            yield from _differences(earlier.get(name), now.get(name), f"{key}.{name}".removeprefix("."))
+    elif earlier != now:
+        yield f"{key} was {earlier!s:.60}, and is now {now!s:.60}"

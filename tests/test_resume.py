@@ -1,0 +1,74 @@
+"""A fit that is stopped anywhere ends as an unbroken one does."""
+
+import itertools
+
+import pytest
+from test_backprop import NARROW
+from test_cli import QUICK, assert_refused
+from test_export import PAPER
+
+from plastica import report
+from plastica.training import checkpoints, runs
+from plastica.training.workspace import claim
+
+SHORT = ["readout.batch=40", "readout.epochs=1", "input.flip=true"]
+RECIPES = {
+    "fast": ["learning.steps=3", "layers.5.units=32"],
+    "paper-mnist-tuned": [*PAPER, "learning.steps=4", "readout.steps=4", "constraint=binary"],
+    "paper-mnist-backprop": ["layers.0.padding=2", "readout.steps=5"],
+    "small-cnn": [*NARROW, *SHORT, 'members=[["constraint=binary"], ["constraint=orthogonal"], ["constraint=dale"]]'],
+}
+
+
+@pytest.fixture(autouse=True)
+def checkpoints_at_every_step(monkeypatch):
+    monkeypatch.setattr(report, "draw", lambda *_: None)
+    monkeypatch.setattr("plastica.training.model.CELLS_PER_BATCH", 256 * 40)
+    monkeypatch.setattr(checkpoints, "SECONDS", 0)
+
+
+def stop_after(monkeypatch, period):
+    """Ctrl-C after each `period` checkpoints."""
+    write, count = checkpoints.Checkpoints._write, itertools.count(1)
+
+    def stopping(*arguments):
+        write(*arguments)
+        if next(count) % period == 0:
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr(checkpoints.Checkpoints, "_write", stopping)
+
+
+@pytest.mark.parametrize("recipe", RECIPES)
+def test_resumed_weights_are_identical(recipe, plastica, digit_folders, tmp_path, monkeypatch):
+    command = "fit", digit_folders / "train", "--recipe", recipe, *(f"--set={change}" for change in RECIPES[recipe])
+    assert plastica(*command, "-o", tmp_path / "whole").status == 0
+    stop_after(monkeypatch, 3 if recipe == "small-cnn" else 1)
+    stops = next(count for count in range(20) if plastica(*command, "-o", tmp_path / "run", "--resume").status == 0)
+    assert stops >= 4 and not (tmp_path / "run" / runs.UNFINISHED).exists()
+    for name in (runs.WEIGHTS, runs.MANIFEST):
+        assert (tmp_path / "run" / name).read_bytes() == (tmp_path / "whole" / name).read_bytes()
+
+
+def test_only_the_same_fit_resumes(plastica, digit_folders, tmp_path, monkeypatch):
+    run = tmp_path / "run"
+    command = "fit", digit_folders / "train", "-o", run, *QUICK
+    with monkeypatch.context() as patch:
+        stop_after(patch, 1)
+        plastica(*command)
+    assert_refused(plastica(*command), "--resume")
+    assert_refused(plastica("predict", run, digit_folders / "test"), "not finished")
+    for _ in ("unfinished", "finished"):
+        assert_refused(
+            plastica(*command, "--resume", "--set", "learning.rate=2"), "learning.rate was 1.0, and is now 2.0"
+        )
+        assert_refused(plastica("fit", digit_folders / "test", *command[2:], "--resume"), "data.shape.0 was 150")
+        assert plastica(*command, "--resume").status == 0
+    written = (run / runs.WEIGHTS).stat().st_mtime_ns
+    assert plastica(*command, "--resume").status == 0 and (run / runs.WEIGHTS).stat().st_mtime_ns == written
+
+
+def test_a_second_fit_into_one_folder_is_refused(plastica, digit_folders, tmp_path):
+    with claim(tmp_path / "run"):
+        for flags in ([], ["--overwrite"], ["--resume"]):
+            assert_refused(plastica("fit", digit_folders / "train", "-o", tmp_path / "run", *flags), "another fit")
