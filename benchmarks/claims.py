@@ -13,7 +13,7 @@ from timing import machine
 
 from plastica import data
 from plastica.recipes import catalogue
-from plastica.report.filters import mosaic
+from plastica.report.filters import sheet
 from plastica.training.fitting import fit
 
 CONSTRAINTS = ["none", "binary", "ternary", "tanh(0.1)", "positive", "negative", "dale(0.2)", "orthogonal", "unit-norm"]
@@ -25,7 +25,7 @@ SETTINGS = [
 
 
 def trial(constraint, training, test, seed):
-    model, _ = fit(catalogue.load("small-cnn", [*SETTINGS, f"constraint={constraint}"]), training, test, seed=seed)
+    model, *_ = fit(catalogue.load("small-cnn", [*SETTINGS, f"constraint={constraint}"]), training, test, seed=seed)
     filters = model.network[0].weight.numpy(force=True)
     centred = filters - filters.mean((1, 2, 3), keepdims=True)
     pairs = (centred[..., 1:] * centred[..., :-1]).mean() + (centred[..., 1:, :] * centred[..., :-1, :]).mean()
@@ -59,7 +59,7 @@ def main():
             f"{mean:.1f} ± {spread:.1f}" for mean, spread in zip(np.mean(figures, 0), np.std(figures, 0), strict=True)
         )
         print(f"| {constraint} | {' | '.join(cells)} |", flush=True)
-        top.imshow(mosaic(filters[0]), interpolation="nearest")
+        top.imshow(sheet(filters[0]), interpolation="nearest")
         top.set(title=constraint, xticks=[], yticks=[])
         if constraint == CONSTRAINTS[0]:
             free = np.mean(curves, 0)

@@ -20,12 +20,13 @@ from plastica import data
 from plastica.recipes import catalogue
 from plastica.training import runs
 from plastica.training.batches import Shuffled
+from plastica.training.inputs import target_for
 from plastica.training.model import Model
 
 
 def prepare(recipe, path):
     """An untrained model, and its batches without end."""
-    dataset = data.read(path, data.Target((recipe.input.size,) * 2 if recipe.input.size else None))
+    dataset = data.read(path, target_for(recipe.input))
     model, random = Model(recipe, dataset.shape, np.arange(2), 0), np.random.default_rng(0)
     model.inputs.fit([dataset])
     order = Shuffled(len(dataset), recipe.learning.batch, random)

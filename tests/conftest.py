@@ -52,6 +52,19 @@ def digit_folders(digits, tmp_path_factory):
     return root
 
 
+@pytest.fixture(scope="session")
+def digit_run(digit_folders, tmp_path_factory):
+    run = tmp_path_factory.mktemp("runs") / "run"
+    quick = ["--recipe", "fast", "--set", "learning.steps=3"]
+    cli.app(["fit", str(digit_folders / "train"), "-o", str(run), *quick], standalone_mode=False)
+    return run
+
+
+@pytest.fixture
+def no_report(monkeypatch):
+    monkeypatch.setattr("plastica.report.draw", lambda *_: None)
+
+
 @pytest.fixture
 def plastica(monkeypatch, capsys):
     """Runs the command line in this process."""

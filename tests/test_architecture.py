@@ -7,6 +7,7 @@ ORDER = [
     "errors",
     "progress",
     "files",
+    "memory",
     "kernels",
     "constraints",
     "nn",

@@ -55,7 +55,7 @@ def test_warps_move_each_sample_within_their_range():
 def test_the_small_cnn_learns_under_a_constraint(constraint, digits):
     recipe = catalogue.load("small-cnn", [*NARROW, f"constraint={constraint}", "readout.constraint=positive"])
     state = torch.get_rng_state()
-    model, _ = fit(recipe, *digits)
+    model, *_ = fit(recipe, *digits)
     assert model.notes["accuracy"] > 0.9 and len(verdict := check(model)) == 6 and verdict
     assert torch.equal(state, torch.get_rng_state())
 
@@ -75,7 +75,7 @@ def test_the_small_cnn_takes_signals_and_volumes(shape):
 def test_an_ensemble_averages_members_that_are_the_fits_of_their_own_recipes(digits):
     changes = [*NARROW, "readout.epochs=0.5", 'members=[["constraint=binary"], ["layers.2.activation=membrane"]]']
     recipe = catalogue.load("small-cnn", changes)
-    whole, _ = fit(recipe, *digits, seed=3)
+    whole, *_ = fit(recipe, *digits, seed=3)
     alone = [fit(member, digits[0], seed=3 + place)[0] for place, member in enumerate(catalogue.members(recipe))]
     mean = sum(np.log(model.probabilities(digits[1])) for model in alone) / 2
     assert_close(torch.tensor(whole.probabilities(digits[1])), torch.tensor(mean).softmax(1))
@@ -93,7 +93,7 @@ def test_an_ensemble_averages_members_that_are_the_fits_of_their_own_recipes(dig
 )
 def test_a_network_without_backpropagation_obeys_throughout(name, changes, constraint, floor, digits):
     recipe = catalogue.load(name, [*changes, f"constraint={constraint}", f"readout.constraint={constraint}"])
-    model, _ = fit(recipe, *digits)
+    model, *_ = fit(recipe, *digits)
     assert (verdict := check(model)) and "readout.weight" in verdict and model.notes["accuracy"] > floor
     if name == "fast":
         assert model.probabilities(digits[1]).max(1).mean() == pytest.approx(model.notes["accuracy"], abs=0.06)

@@ -11,21 +11,26 @@ import torch
 from conftest import write_idx
 from PIL import Image
 
-from plastica.cli.output import write_predictions
+from plastica.data import sheets
 from plastica.training import runs
 
 QUICK = ["--recipe", "fast", "--set", "learning.steps=3"]
 
 
 @pytest.fixture
-def run(plastica, digit_folders, tmp_path):
-    assert plastica("fit", digit_folders / "train", "-o", tmp_path / "run", *QUICK).status == 0
-    return tmp_path / "run"
+def run(digit_run, tmp_path):
+    return shutil.copytree(digit_run, tmp_path / "run")
 
 
 def assert_refused(done, message):
-    assert (done.status, done.out, done.err.count("\n")) == (2, "", 1)
-    assert message in done.err
+    lines = [line for line in done.err.splitlines() if not line.startswith("note: ")]
+    assert (done.status, done.out, len(lines)) == (2, "", 1), done.err
+    assert message in lines[0]
+
+
+def as_json(done):
+    assert done.status == 0, done.err
+    return json.loads(done.out)
 
 
 def test_demo(plastica, tmp_path):
@@ -38,7 +43,7 @@ def test_fit_evaluate_predict_and_embed_agree(plastica, digit_folders, tmp_path)
     test, run = digit_folders / "test", tmp_path / "run"
     fitted = json.loads(plastica("fit", digit_folders / "train", "--test", test, "-o", run, "--json", *QUICK).out)
     assert fitted["samples"] == 150 and fitted["accuracy"] > 0.85
-    assert {path.name for path in run.iterdir()} == {"run.json", "weights.safetensors", *runs.PICTURES}
+    assert {path.name for path in run.iterdir()} == {"run.json", "weights.safetensors", "report.html", *runs.PICTURES}
     run = run.rename(tmp_path / "moved")
     assert json.loads(plastica("evaluate", run, test, "--json").out)["accuracy"] == pytest.approx(fitted["accuracy"])
     printed = plastica("predict", run, test).out
@@ -105,7 +110,7 @@ def test_only_a_run_is_ever_overwritten(plastica, run, digit_folders):
 
 
 def test_a_failed_save_keeps_the_old_run(plastica, run, digit_folders, monkeypatch):
-    def full(model, folder):
+    def full(*_):
         raise OSError(28, "No space left on device")
 
     monkeypatch.setattr("plastica.report.draw", full)
@@ -123,8 +128,8 @@ def test_damaged_and_later_runs_are_named(plastica, run, digit_folders):
 
 
 def test_only_formulas_are_escaped():
-    write_predictions(file := io.StringIO(), [("=1+1", "-1", 1), ("a,b", "007", 1), ("-x+1", "@a", 1)])
-    assert file.getvalue().splitlines()[1:] == ["'=1+1,-1,1.0000", '"a,b",007,1.0000', "'-x+1,'@a,1.0000"]
+    sheets.write(file := io.StringIO(), [("=1+1", "-1"), ("a,b", "007"), ("-x+1", "@a")])
+    assert file.getvalue().splitlines() == ["'=1+1,-1", '"a,b",007', "'-x+1,'@a"]
 
 
 @pytest.mark.parametrize("arguments", [["--help"], ["recipes"], ["recipes", "paper-mnist"]])

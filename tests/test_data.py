@@ -1,10 +1,14 @@
+import imagecodecs
+import nibabel
 import numpy as np
 import pytest
+import tifffile
 from conftest import write_idx
 from PIL import Image
 
 from plastica import InputError
-from plastica.data import Target, folders, read, storage
+from plastica.data import Target, decoding, read, storage
+from plastica.data.job import Sources, gather
 
 GREY = np.arange(48, dtype=np.uint8).reshape(6, 8) * 5
 
@@ -29,7 +33,7 @@ def test_idx_finds_its_labels(tmp_path, images, labels):
 def test_idx_faults(tmp_path):
     def refused(path, message):
         with pytest.raises(InputError, match=message):
-            read(path, Target())
+            _ = read(path, Target()).peak
 
     floats = np.ones((3, 4, 4), np.float32)
     floats[2, 1, 1] = np.nan
@@ -64,8 +68,9 @@ def test_a_picture_that_pillow_cannot_decode_is_not_skipped_in_silence(tmp_path)
 
 
 def test_splits_are_not_classes(digit_folders):
-    with pytest.raises(InputError, match="not classes"):
-        read(digit_folders, Target()).required_labels()
+    job = gather(Sources(digit_folders), Target())
+    assert set(job.training.labels) == set(job.test.labels) == {"zero", "one", "two"}
+    assert {name.split("/")[0] for name in job.training.names} == {"train"}
 
 
 def test_every_kind_of_picture_reads_as_a_viewer_shows_it(tmp_path):
@@ -81,13 +86,15 @@ def test_every_kind_of_picture_reads_as_a_viewer_shows_it(tmp_path):
     assert np.array_equal(samples, np.broadcast_to(GREY.astype(np.uint16) * 257, (6, 3, 6, 8)))
 
 
-def test_a_late_colour_picture_widens_the_rest_even_in_processes_and_on_disk(tmp_path, monkeypatch):
-    monkeypatch.setattr(folders, "BYTES_PER_OPENING", 2**23)
+@pytest.mark.parametrize("threads_from", [0, 2**30], ids=["threads", "processes"])
+def test_a_late_colour_picture_widens_the_rest_even_in_workers_and_on_disk(tmp_path, monkeypatch, threads_from):
+    monkeypatch.setattr(decoding, "BYTES_PER_OPENING", 2**23)
+    monkeypatch.setattr(decoding, "BYTES_WORTH_THREADS", threads_from)
     monkeypatch.setattr(storage, "MOST_BYTES_IN_MEMORY", 0)
     save(tmp_path / "0.png")
     save(tmp_path / "1.png", np.dstack([GREY, GREY, 0 * GREY]))
     samples = read(tmp_path, Target()).samples
-    assert np.array_equal(samples, [[GREY] * 3, [GREY, GREY, 0 * GREY]])
+    assert np.array_equal(samples[:], [[GREY] * 3, [GREY, GREY, 0 * GREY]])
 
 
 def test_other_sizes_are_scaled_to_cover_and_cropped(tmp_path):
@@ -111,3 +118,86 @@ def test_a_cut_picture_is_named(tmp_path, kept):
     path.write_bytes(path.read_bytes()[: int(kept * path.stat().st_size)])
     with pytest.raises(InputError, match=r"cut\.jpg: it cannot be read"):
         read(tmp_path, Target())
+
+
+def test_deep_colour_keeps_its_range(tmp_path):
+    colour = np.dstack([GREY, GREY[::-1], 255 - GREY]).astype(np.uint16) * 16 + 7
+    (tmp_path / "0.png").write_bytes(imagecodecs.png_encode(colour))
+    (tmp_path / "1.png").write_bytes(imagecodecs.png_encode(np.dstack([colour, np.full_like(GREY, 65535, np.uint16)])))
+    tifffile.imwrite(tmp_path / "2.tif", colour, compression="lzw")
+    tifffile.imwrite(
+        tmp_path / "3.TIFF", colour.transpose(2, 0, 1), photometric="rgb", planarconfig="separate", byteorder=">"
+    )
+    assert np.array_equal(read(tmp_path, Target()).samples, [colour.transpose(2, 0, 1)] * 4)
+
+
+def test_a_picture_shrinks_alike_at_every_depth(tmp_path):
+    colour = np.asarray(Image.fromarray(np.dstack([GREY, GREY[::-1], 255 - GREY])).resize((90, 50)))
+    save(tmp_path / "0.png", colour)
+    tifffile.imwrite(tmp_path / "1.tif", colour.astype(np.uint16) * 257)
+    tifffile.imwrite(tmp_path / "2.tif", colour / 255, photometric="rgb")
+    samples = read(tmp_path, Target(size=(16, 16))).samples
+    assert abs(samples[1:] - samples[0]).max() < 1.5 / 255
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.int16])
+def test_float_and_signed_tiffs_keep_their_values(tmp_path, dtype):
+    tifffile.imwrite(tmp_path / "a.tif", values := (GREY * -9.0 + 1000).astype(dtype))
+    assert np.array_equal(read(tmp_path, Target()).samples[0, 0], values)
+
+
+def test_channels_are_kept_and_stacks_are_volumes(tmp_path):
+    stack = np.stack([GREY + page for page in range(5)])
+    tifffile.imwrite(tmp_path / "channels.tif", stack, imagej=True, metadata={"axes": "CYX"})
+    tifffile.imwrite(tmp_path / "samples.tif", np.dstack(stack), photometric="minisblack", planarconfig="contig")
+    save(tmp_path / "pages.tif", stack[0], save_all=True, append_images=list(map(Image.fromarray, stack[1:])))
+    nibabel.save(nibabel.Nifti1Image(stack.T, np.eye(4)), tmp_path / "scan.nii.gz")
+    nibabel.save(
+        nibabel.Nifti1Image(stack.T[::-1].swapaxes(0, 2), np.diag([-1, 1, 1, 1])[:, [2, 1, 0, 3]] * 1.0),
+        tmp_path / "turned.nii",
+    )
+    for name in ("channels.tif", "samples.tif"):
+        assert np.array_equal(read(tmp_path / name, Target()).samples, stack[None])
+    for name in ("pages.tif", "scan.nii.gz", "turned.nii"):
+        assert np.array_equal(read(tmp_path / name, Target()).samples, stack[None, None])
+    with pytest.raises(InputError, match="5 channels, but the run was fitted on 3"):
+        read(tmp_path / "channels.tif", Target((6, 8), channels=3))
+    with pytest.raises(InputError, match=r"\(5, 6, 8\), where samples of size \(6, 8\)"):
+        read(tmp_path / "pages.tif", Target((6, 8)))
+
+
+@pytest.mark.parametrize("suffix", ["jpg", "tif", "webp"])
+def test_a_turned_photograph_sets_the_upright_size(tmp_path, suffix):
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    samples = read(
+        save(tmp_path / f"a.{suffix}", np.rot90(GREY), exif=exif, quality=100)
+        if suffix != "tif"
+        else save(tmp_path / "a.tif", np.rot90(GREY), exif=exif),
+        Target(),
+    ).samples
+    assert abs(samples[0, 0].astype(int) - GREY).max() < 6
+
+
+def test_a_huge_header_is_refused_unread(tmp_path):
+    save(tmp_path / "wide.png", Image.new("1", (10_000, 10_000)))
+    tifffile.imwrite(tmp_path / "deep.tif", shape=(300, 1000, 1000), dtype=np.uint8)
+    for name in ("wide.png", "deep.tif"):
+        with pytest.raises(InputError, match="limit"):
+            read(tmp_path / name, Target())
+
+
+def test_each_file_is_decoded_once(tmp_path, monkeypatch):
+    for name in ("a.png", "b.jpg"):
+        save(tmp_path / name)
+    decoders, make = [], Image._getdecoder
+    monkeypatch.setattr(Image, "_getdecoder", lambda *arguments: decoders.append(1) or make(*arguments))
+    read(tmp_path, Target())
+    assert len(decoders) == 2
+
+
+def test_loose_and_unlabelled_files_beside_class_folders(tmp_path):
+    for place, name in enumerate(["a/1.png", "b/1.png", "loose.png", "Unlabeled/deep/1.png"]):
+        save(tmp_path / name, GREY + place)
+    job = gather(Sources(tmp_path), Target())
+    assert job.training.labels.tolist() == ["a", "b"] and job.unlabelled.names == ["Unlabeled/deep/1.png", "loose.png"]

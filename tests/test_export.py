@@ -37,7 +37,7 @@ def pictures(digits):
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_both_files_answer_as_the_run_does(kind, pictures, tmp_path):
-    model, _ = fitting.fit(catalogue.load(*KINDS[kind]), pictures)
+    model, *_ = fitting.fit(catalogue.load(*KINDS[kind]), pictures)
     expected, coded = model.probabilities(pictures), export.contents(model)["coded_weights"]
     export.write(model, tmp_path / "a.safetensors")
     reloaded = export.read(tmp_path / "a.safetensors")
@@ -63,7 +63,7 @@ def test_features_of_signals_and_volumes(shape, tmp_path):
     assert np.allclose(library.load(tmp_path / "a.onnx").transform(x), features.transform(x), atol=1e-3)
 
 
-def test_the_command_scores_the_reloaded_file(plastica, digit_folders, tmp_path, monkeypatch):
+def test_the_command_scores_the_reloaded_file(plastica, digit_folders, tmp_path, monkeypatch, no_report):
     test, run, file = digit_folders / "test", tmp_path / "run", tmp_path / "net.safetensors"
     settings = [f"--set={setting}" for setting in BINARY]
     fitted = json.loads(

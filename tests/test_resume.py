@@ -7,7 +7,6 @@ from test_backprop import NARROW
 from test_cli import QUICK, assert_refused
 from test_export import PAPER
 
-from plastica import report
 from plastica.training import checkpoints, runs
 from plastica.training.workspace import claim
 
@@ -21,8 +20,7 @@ RECIPES = {
 
 
 @pytest.fixture(autouse=True)
-def checkpoints_at_every_step(monkeypatch):
-    monkeypatch.setattr(report, "draw", lambda *_: None)
+def checkpoints_at_every_step(monkeypatch, no_report):
     monkeypatch.setattr("plastica.training.model.CELLS_PER_BATCH", 256 * 40)
     monkeypatch.setattr(checkpoints, "SECONDS", 0)
 

@@ -32,7 +32,7 @@ def test_a_readout_step_is_the_gradient_of_the_cross_entropy(sparse):
 @pytest.mark.parametrize(("name", "changes", "floor"), [("paper-mnist-tuned", SMALL, 0.88), ("fast", [], 0.98)])
 def test_recipes_classify_digits_and_the_test_data_teaches_nothing(digits, name, changes, floor):
     recipe = catalogue.load(name, changes)
-    (watched, _), (alone, _) = fit(recipe, *digits), fit(recipe, digits[0])
+    (watched, *_), (alone, *_) = fit(recipe, *digits), fit(recipe, digits[0])
     assert watched.notes["accuracy"] == pytest.approx(alone.accuracy(digits[1]))
     assert watched.notes["accuracy"] > floor
     assert_close(watched.state_dict(), alone.state_dict(), rtol=0, atol=0)
@@ -51,7 +51,7 @@ def test_probabilities_are_calibrated(digits):
         Dataset(data.samples + np.random.default_rng(1).normal(0, 110, data.samples.shape), data.labels)
         for data in digits
     ]
-    model, _ = fit(catalogue.load("fast"), *noisy)
+    model, *_ = fit(catalogue.load("fast"), *noisy)
     assert model.notes["accuracy"] < 0.85
     assert model.probabilities(noisy[1]).max(1).mean() == pytest.approx(model.notes["accuracy"], abs=0.05)
 

@@ -1,10 +1,17 @@
 """Output that appears whole or not at all."""
 
+import hashlib
 import os
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+
+from plastica.errors import InputError
+
+
+def digest(file: Path) -> str:
+    return hashlib.sha256(file.read_bytes()).hexdigest()[:16]
 
 
 def flush(file: Path) -> None:
@@ -22,3 +29,15 @@ def staged(target: Path) -> Iterator[Path]:
         yield (new := Path(stage) / target.name)
         flush(new)
         new.replace(target)
+
+
+def read_text(path: Path, most_bytes: int) -> str:
+    """UTF-8, UTF-16 or Western Windows text, as editors and spreadsheets save it."""
+    from charset_normalizer import from_bytes
+
+    if path.stat().st_size > most_bytes:
+        raise InputError(f"{path}: it is past the limit of {most_bytes // 2**20} MiB; check that it is the right file")
+    reading = from_bytes(path.read_bytes(), cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1).best()
+    if reading is None or "\0" in str(reading):
+        raise InputError(f"{path}: it is not text in UTF-8, UTF-16 or Windows-1252; save it as UTF-8")
+    return str(reading)

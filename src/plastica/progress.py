@@ -1,5 +1,6 @@
-"""How long loops tell of their progress without knowing who listens."""
+"""How the work tells of its progress, and of things worth knowing, without knowing who listens."""
 
+import logging
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -19,6 +20,10 @@ def track(items: Iterable[Item], description: str, total: int | None) -> Iterabl
     """`items`, through the current tracker if there is one."""
     tracker = _tracker.get()
     return items if tracker is None else tracker(items, description, total)
+
+
+def note(message: str) -> None:
+    logging.getLogger("plastica").warning(message)
 
 
 @contextmanager

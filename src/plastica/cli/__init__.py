@@ -2,7 +2,7 @@
 
 import sys
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -15,98 +15,168 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 
-Data = Annotated[Path, typer.Argument(metavar="DATA", help="A folder of pictures, one picture, or an IDX images file.")]
-Run = Annotated[Path, typer.Argument(metavar="RUN", help="A folder made by `plastica fit`.")]
+Data = Annotated[
+    Path, typer.Argument(metavar="DATA", help="A folder, or a file of samples: .npy, .npz, IDX and others.")
+]
+Several = Annotated[list[Path], typer.Argument(metavar="DATA...", help="Folders or files, one or many.")]
+Run = Annotated[Path, typer.Argument(metavar="RUN", help="A folder made by `plastica fit`, or an export.")]
+Test = Annotated[Path | None, typer.Option(metavar="DATA", help="Data to score, and never to learn from.")]
+Unlabelled = Annotated[
+    Path | None, typer.Option(metavar="DATA", help="More samples, whose folders' names are not used.")
+]
+Labels = Annotated[Path | None, typer.Option(metavar="TABLE", help="A CSV, TSV or xlsx table of files and labels.")]
+LabelColumn = Annotated[
+    str | None, typer.Option(metavar="COLUMN", help="The heading of the labels, if it is in doubt.")
+]
+Group = Annotated[
+    str | None, typer.Option(metavar="COLUMN", help="Keep each patient or plate on one side in validation.")
+]
+Layout = Annotated[str | None, typer.Option(metavar="AXES", help="The order of an array's axes, such as NHWC or NCL.")]
+Split = Annotated[str | None, typer.Option(metavar="NAME", help="Of data that has splits: train, val or test.")]
+SkipBad = Annotated[bool, typer.Option("--skip-bad", help="Go on without the files that cannot be read.")]
+RecipeName = Annotated[str | None, typer.Option(metavar="NAME|FILE.toml", help="See `plastica recipes`.")]
+Settings = Annotated[list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Change the recipe.")]
 Json = Annotated[bool, typer.Option("--json", help="Print the result as one JSON object.")]
 Device = Annotated[str, typer.Option(help="A torch device, such as cpu or cuda.")]
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace an earlier run in that folder.")]
 
 
+def _output(metavar: str, purpose: str) -> Any:
+    return typer.Option("--output", "-o", metavar=metavar, help=purpose)
+
+
 @app.command()
 def demo(
-    output: Annotated[Path | None, typer.Option("--output", "-o", help="Keep the run in this folder.")] = None,
-    overwrite: Overwrite = False,
+    output: Annotated[Path | None, _output("RUN", "Keep the run in this folder.")] = None, overwrite: Overwrite = False
 ) -> None:
     """Do the whole job on small handwritten digits, offline."""
-    from plastica.cli import commands
+    from plastica.cli import fitting
 
-    commands.demo(output, overwrite)
+    fitting.demo(output, overwrite)
+
+
+@app.command()
+def inspect(
+    data: Data,
+    labels: Labels = None,
+    label_column: LabelColumn = None,
+    group: Group = None,
+    test: Test = None,
+    unlabelled: Unlabelled = None,
+    layout: Layout = None,
+    recipe: RecipeName = None,
+    settings: Settings = None,
+    output: Annotated[Path | None, _output("FILE.png", "The contact sheet; else a temporary file.")] = None,
+    as_json: Json = False,
+) -> None:
+    """Show what is in the data, what is wrong with it, and what a fit will need."""
+    from plastica.cli import fitting
+    from plastica.data.job import Columns, Sources
+
+    sources = Sources(data, test, unlabelled, labels, Columns(label_column, group))
+    fitting.inspect(sources, fitting.Choice(recipe, settings or [], layout), output, as_json)
 
 
 @app.command()
 def fit(
     data: Data,
-    output: Annotated[Path, typer.Option("--output", "-o", metavar="RUN", help="The folder to make.")],
-    test: Annotated[Path | None, typer.Option(metavar="DATA", help="Data to score, and never to learn from.")] = None,
-    unlabelled: Annotated[
-        Path | None, typer.Option(metavar="DATA", help="More samples, whose labels are not used.")
-    ] = None,
+    output: Annotated[Path, _output("RUN", "The folder to make.")],
+    labels: Labels = None,
+    label_column: LabelColumn = None,
+    group: Group = None,
+    test: Test = None,
+    unlabelled: Unlabelled = None,
+    layout: Layout = None,
+    skip_bad: SkipBad = False,
     donor: Annotated[
         Path | None, typer.Option("--from", metavar="RUN", help="Keep this run's features, and fit only a readout.")
     ] = None,
-    recipe: Annotated[str | None, typer.Option(metavar="NAME|FILE.toml", help="See `plastica recipes`.")] = None,
-    settings: Annotated[list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Change the recipe.")] = None,
+    recipe: RecipeName = None,
+    settings: Settings = None,
     seed: Annotated[int, typer.Option(min=0, max=2**63 - 1, help="The same seed gives the same run.")] = 0,
     device: Device = "cpu",
     overwrite: Overwrite = False,
     resume: Annotated[bool, typer.Option("--resume", help="Go on with a fit that was stopped.")] = False,
     as_json: Json = False,
 ) -> None:
-    """Learn features and a readout from class folders or an IDX file, and save the run."""
-    from plastica.cli import commands
+    """Learn features and a readout, measure them, and save the run with its report."""
+    from plastica.cli import fitting
+    from plastica.data.job import Columns, Sources
 
-    commands.fit(
-        data, output, test, unlabelled, donor, recipe, settings or [], seed, device, overwrite, resume, as_json
-    )
+    sources = Sources(data, test, unlabelled, labels, Columns(label_column, group), skip_bad)
+    choice = fitting.Choice(recipe, settings or [], layout, donor)
+    fitting.fit(sources, choice, output, seed, device, overwrite, resume, as_json)
 
 
 @app.command()
-def evaluate(run: Run, data: Data, device: Device = "cpu", as_json: Json = False) -> None:
+def evaluate(
+    run: Run,
+    data: Data,
+    labels: Labels = None,
+    label_column: LabelColumn = None,
+    group: Group = None,
+    layout: Layout = None,
+    split: Split = None,
+    skip_bad: SkipBad = False,
+    device: Device = "cpu",
+    as_json: Json = False,
+) -> None:
     """Measure a run's accuracy on labelled data."""
-    from plastica.cli import commands
+    from plastica.cli import using
+    from plastica.data.job import Columns, Sources
 
-    commands.evaluate(run, data, device, as_json)
+    sources = Sources(data, labels=labels, columns=Columns(label_column, group), skip_bad=skip_bad)
+    using.evaluate(run, sources, layout, split, device, as_json)
 
 
 @app.command()
 def predict(
     run: Run,
-    data: Data,
-    output: Annotated[
-        Path | None, typer.Option("--output", "-o", metavar="FILE.csv", help="Else standard output.")
-    ] = None,
+    data: Several,
+    output: Annotated[Path | None, _output("FILE.csv", "Else standard output.")] = None,
+    layout: Layout = None,
+    split: Split = None,
+    skip_bad: SkipBad = False,
     device: Device = "cpu",
 ) -> None:
     """Write each sample's label and confidence as CSV."""
-    from plastica.cli import commands
+    from plastica.cli import using
 
-    commands.predict(run, data, output, device)
+    using.predict(run, data, output, layout, split, skip_bad, device)
 
 
 @app.command()
 def embed(
     run: Run,
-    data: Data,
-    output: Annotated[Path, typer.Option("--output", "-o", metavar="FILE.npy", help="The array to write.")],
+    data: Several,
+    output: Annotated[Path, _output("FILE.npy", "The array to write.")],
+    layout: Layout = None,
+    split: Split = None,
+    skip_bad: SkipBad = False,
     device: Device = "cpu",
 ) -> None:
     """Write the features, one row for each sample, in the order that `predict` lists them."""
-    from plastica.cli import commands
+    from plastica.cli import using
 
-    commands.embed(run, data, output, device)
+    using.embed(run, data, output, layout, split, skip_bad, device)
 
 
 @app.command()
 def export(
     run: Run,
-    output: Annotated[Path, typer.Option("--output", "-o", metavar="FILE", help="A .onnx or .safetensors file.")],
+    output: Annotated[Path, _output("FILE", "A .onnx or .safetensors file.")],
     test: Annotated[Path | None, typer.Option(metavar="DATA", help="Data to score the reloaded file on.")] = None,
+    labels: Labels = None,
+    label_column: LabelColumn = None,
     as_json: Json = False,
 ) -> None:
     """Write a run as ONNX, or as safetensors with packed integer codes, then reload and check the file."""
-    from plastica.cli import commands
+    from plastica.cli import using
+    from plastica.data.job import Columns, Sources
 
-    commands.export_run(run, output, test, as_json)
+    using.export_run(
+        run, output, Sources(test, labels=labels, columns=Columns(label_column)) if test else None, as_json
+    )
 
 
 @app.command()
@@ -126,11 +196,15 @@ def main() -> None:
     try:
         app(prog_name="plastica")
     except InputError as error:
-        _refuse(str(error))
+        _refuse(str(error), *getattr(error, "__notes__", ()))
+    except MemoryError:
+        _refuse("memory ran out; close other programs, or use --recipe fast, then repeat the command with --resume")
     except OSError as error:
         _refuse(f"{error.filename or 'a file'}: {error.strerror or error}; check the path, permissions and free space")
 
 
-def _refuse(message: str) -> None:
+def _refuse(message: str, *details: str) -> None:
     print("plastica:", *message.splitlines(), file=sys.stderr)
+    for line in details:
+        print(f"  {line}", file=sys.stderr)
     sys.exit(2)

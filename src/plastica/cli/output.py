@@ -1,13 +1,13 @@
-"""What the commands print: progress on standard error, results on standard output."""
+"""What the commands print: progress and notes on standard error, results on standard output."""
 
-import csv
 import json
-import re
+import logging
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from datetime import timedelta
-from typing import Any, TextIO
+from itertools import islice
+from typing import Any
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TimeRemainingColumn
@@ -15,12 +15,22 @@ from rich.progress import BarColumn, Progress, TaskProgressColumn, TimeRemaining
 from plastica.progress import Item, tracking
 
 SECONDS_BETWEEN_LOG_LINES = 30
-FORMULA = re.compile(r"'*(?:[=@\t\r]|[+-](?!\d*\.?\d*(?:[eE][+-]?\d+)?$))")
+MOST_LISTED = 12
+
+
+class _Notes(logging.Handler):
+    def __init__(self, console: Console) -> None:
+        super().__init__()
+        self.console, self.heard = console, list[str]()
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self.heard.append(record.getMessage())
+        self.console.out(f"note: {self.heard[-1]}", highlight=False)
 
 
 @contextmanager
-def progress() -> Iterator[None]:
-    """Bars on a terminal. In a log, a line with the time left now and then."""
+def progress() -> Iterator[list[str]]:
+    """Bars on a terminal. In a log, a line with the time left now and then. Yields the notes so far."""
     console = Console(stderr=True)
     columns = "{task.description}", BarColumn(), TaskProgressColumn(), TimeRemainingColumn(elapsed_when_finished=True)
     bars = Progress(
@@ -32,22 +42,24 @@ def progress() -> Iterator[None]:
         started = logged = time.monotonic()
         try:
             for done, item in enumerate(items, 1):
+                yield item
                 bars.advance(task)
                 if total and not console.is_terminal and time.monotonic() - logged > SECONDS_BETWEEN_LOG_LINES:
                     logged = time.monotonic()
                     left = timedelta(seconds=round((logged - started) * (total - done) / done))
                     console.print(f"{description}: {done / total:.0%}, {left} left")
-                yield item
         finally:
             if total is None:
                 bars.update(task, total=1, completed=1)
 
+    logging.getLogger("plastica").addHandler(notes := _Notes(console))
     if console.is_terminal:
         bars.start()
     try:
         with tracking(tracker):
-            yield
+            yield notes.heard
     finally:
+        logging.getLogger("plastica").removeHandler(notes)
         if console.is_terminal:
             bars.stop()
 
@@ -56,19 +68,26 @@ def result(facts: dict[str, Any], as_json: bool) -> None:
     if as_json:
         print(json.dumps(facts))
         return
+    names = {name: name.replace("cv_", "validated_").replace("_", " ") for name in facts}
+    width = max(map(len, names.values())) + 2
     for name, value in facts.items():
-        if name.endswith("accuracy"):
-            value = f"{value:.2%} (error {1 - value:.2%})"
-        elif name == "agreement":
-            value = f"{value:.2%}"
-        elif isinstance(value, list):
-            value = ", ".join(f"{item:.2%}" if isinstance(item, float) else str(item) for item in value) or "none"
-        print(f"{name.replace('_', ' '):20}{value}")
+        lines = _lines(name.removeprefix("cv_"), value)
+        print(f"{names[name]:{width}}" + ("\n" + " " * width).join(lines or ["none"]))
 
 
-def write_predictions(file: TextIO, rows: Iterable[tuple[str, str, float]]) -> None:
-    """A cell that a spreadsheet would run as a formula gets a leading apostrophe."""
-    writer = csv.writer(file, lineterminator="\n")
-    writer.writerow(["sample", "label", "confidence"])
-    for *texts, confidence in rows:
-        writer.writerow([*["'" + text if FORMULA.match(text) else text for text in texts], f"{confidence:.4f}"])
+def _lines(name: str, value: Any) -> list[str]:
+    if name == "interval":
+        return [f"{value[0]:.1%} to {value[1]:.1%} (95 %, of the balanced accuracy)"]
+    if name == "shape":
+        return [" × ".join(map(str, value)) + ", channels first"]
+    if isinstance(value, dict | list):
+        items = (
+            (f"{key}: {item}" for key, item in value.items())
+            if isinstance(value, dict)
+            else (" = ".join(item) if isinstance(item, list) else _lines(name, item)[0] for item in value)
+        )
+        most = len(value) if name in ("unreadable", "classes") else MOST_LISTED
+        return [*islice(items, most), *[f"and {len(value) - most} more; --json lists them all"] * (len(value) > most)]
+    if name.endswith(("accuracy", "agreement", "accuracies")):
+        return [f"{value:.2%}"]
+    return [f"{value:.4g}" if isinstance(value, float) and "seconds" not in name else str(value)]

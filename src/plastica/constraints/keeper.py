@@ -11,7 +11,8 @@ from plastica.constraints.base import Constraint
 from plastica.errors import InputError
 
 WATCHED = 128
-"""Writes through `.data` leave no trace in torch. On a processor, about this many entries are compared to catch them."""
+"""Writes through `.data` leave no trace in torch. On a processor, about this many entries are compared to catch
+them."""
 
 
 class _Watch:

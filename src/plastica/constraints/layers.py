@@ -62,7 +62,7 @@ class _Constrained(nn.Module):
 
 
 @cache
-def _class_for(plain: type[nn.Module], names: tuple[str, ...]) -> type[nn.Module]:
+def _class_for(plain: Any, names: tuple[str, ...]) -> type[nn.Module]:
     """Classes are shared and never changed, so nothing done to one layer reaches its copies."""
 
     def computed(name: str) -> property:
@@ -72,7 +72,7 @@ def _class_for(plain: type[nn.Module], names: tuple[str, ...]) -> type[nn.Module
     return type(f"Constrained{plain.__name__}", (_Constrained, plain), members)
 
 
-def _blank(plain: type[nn.Module], names: tuple[str, ...]) -> nn.Module:
+def _blank(plain: Any, names: tuple[str, ...]) -> nn.Module:
     return object.__new__(_class_for(plain, names))
 
 
@@ -93,7 +93,7 @@ def set_keepers(layer: nn.Module, wanted: dict[str, Keeper]) -> None:
     parameters = [(renamed.get(name, name), parameter) for name, parameter in layer._parameters.items()]
     layer._parameters.clear()
     layer._parameters.update({FREE + name if name in wanted else name: parameter for name, parameter in parameters})
-    plain = layer._plain if isinstance(layer, _Constrained) else type(layer)
+    plain: Any = layer._plain if isinstance(layer, _Constrained) else type(layer)
     vars(layer).pop("_keepers", None)
     vars(layer).update({"_keepers": wanted} if wanted else {})
     object.__setattr__(layer, "__class__", _class_for(plain, tuple(wanted)) if wanted else plain)

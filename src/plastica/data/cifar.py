@@ -4,30 +4,34 @@ from pathlib import Path
 
 import numpy as np
 
-from plastica.data.dataset import Dataset
-from plastica.data.storage import allocate
+from plastica.data.dataset import Dataset, from_splits
+from plastica.data.storage import Stored, chained, mapped, spans
 from plastica.errors import InputError
 
 CLASSES = np.array(["airplane", "automobile", "bird", "cat", "deer", "dog", "frog", "horse", "ship", "truck"])
-RECORD = np.dtype([("label", np.uint8), ("picture", np.uint8, (3, 32, 32))])
+RECORD = 1 + 3 * 32 * 32
+FILES = {"train": "data_batch_*.bin", "test": "test_batch.bin"}
 
 
-def batch_files(path: Path) -> list[Path]:
-    """A batch file, or the training batches in a folder. test_batch.bin is never among those."""
-    if path.is_dir():
-        return sorted(path.glob("data_batch_*.bin"))
-    return [path] if path.suffix.lower() == ".bin" else []
+def is_cifar(path: Path) -> bool:
+    return (path / "data_batch_1.bin").is_file() if path.is_dir() else path.suffix.lower() == ".bin"
 
 
 def read_cifar(path: Path) -> Dataset:
-    batches = [_records(file) for file in batch_files(path)]
-    pictures = allocate((sum(map(len, batches)), *RECORD["picture"].shape), np.uint8)
-    np.concatenate([batch["picture"] for batch in batches], out=pictures)
-    return Dataset(pictures, CLASSES[np.concatenate([batch["label"] for batch in batches])], source=str(path))
+    if not path.is_dir():
+        return _read([path])
+    return from_splits(
+        {split: _read(files) for split in FILES if (files := sorted(path.glob(FILES[split])))}, str(path)
+    )
 
 
-def _records(file: Path) -> np.ndarray:
-    size = file.stat().st_size
-    if size and not size % RECORD.itemsize and (records := np.memmap(file, RECORD, "r"))["label"].max() < len(CLASSES):
-        return records
-    raise InputError(f"{file}: it is not a whole CIFAR-10 batch of {RECORD.itemsize:,}-byte records; fetch it again")
+def _read(files: list[Path]) -> Dataset:
+    batches, labels = [], []
+    for file in files:
+        count, rest = divmod(file.stat().st_size, RECORD)
+        batches.append(batch := Stored(file.open("rb"), (count, RECORD), np.uint8))
+        labels += (own := [batch[span][:, 0].copy() for span in spans(batch)])
+        if rest or not own or max(part.max() for part in own) >= len(CLASSES):
+            raise InputError(f"{file}: it is not a whole CIFAR-10 batch of {RECORD:,}-byte records; fetch it again")
+    pictures = mapped(chained(batches), lambda records: records[:, 1:].reshape(-1, 3, 32, 32))
+    return Dataset(pictures, CLASSES[np.concatenate(labels)], source=str(files[0]))

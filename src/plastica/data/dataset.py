@@ -1,34 +1,42 @@
 """Samples with their labels and names."""
 
 import hashlib
+from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
-from plastica.data.storage import spans
+from plastica.data.storage import Samples, chained, mapped, selected, spans
 from plastica.errors import InputError
+
+COLUMNS = "labels", "names", "splits", "groups"
+"""The fields with an entry for each sample."""
 
 
 @dataclass(frozen=True)
 class Dataset:
-    samples: np.ndarray
-    """(samples, channels, *grid), in the source's own number type. It may be mapped from a file."""
+    samples: Samples
+    """(samples, channels, *grid), in the source's own number type."""
     labels: np.ndarray | None = None
+    """A class for each sample, where "" is none; or (samples, labels) of bool; or (samples, targets) of floats."""
     names: Sequence[str] | None = None
     source: str = "X"
     """What an error message calls this data."""
+    splits: np.ndarray | None = None
+    """"train", "val", "test" or "unlabelled", where the source says."""
+    groups: np.ndarray | None = None
+    """Samples of one group, such as a patient, stay together in validation. "" is no group."""
+    skipped: dict[str, str] = field(default_factory=dict)
+    """The files that could not be read, with the cause."""
+    originals: dict[str, Counter[str]] = field(default_factory=dict)
+    """How many files had each size and each depth, before they were made alike."""
 
     def __post_init__(self) -> None:
         if not self.samples.size:
             raise InputError(f"{self.source}: it holds no samples (shape {self.samples.shape}); give at least one")
-        if self.samples.dtype.kind == "f":
-            for span in spans(self.samples):
-                finite = np.isfinite(self.samples[span]).all(axis=tuple(range(1, self.samples.ndim)))
-                if not finite.all():
-                    name = self.name(span.start + int(finite.argmin()))
-                    raise InputError(f"{self.source}: sample {name} holds NaN or inf; remove or replace those values")
 
     def __len__(self) -> int:
         return len(self.samples)
@@ -40,27 +48,127 @@ class Dataset:
 
     @cached_property
     def peak(self) -> float:
-        """The largest magnitude."""
-        return max(float(self.samples.max()), -float(self.samples.min()))
-
-    def fingerprint(self) -> dict[str, object]:
-        """Changes with any value, label or place."""
-        values = hashlib.sha256()
+        """The largest magnitude. Every use of the data asks for it first, so this is where NaN is stopped."""
+        peak = 0.0
         for span in spans(self.samples):
-            values.update(np.ascontiguousarray(self.samples[span]).data)
-        labels = hashlib.sha256(repr(None if self.labels is None else self.labels.tolist()).encode())
-        return {"shape": list(self.samples.shape), "values": values.hexdigest()[:16], "labels": labels.hexdigest()[:16]}
+            values = self.samples[span]
+            if not np.isfinite(largest := max(float(values.max()), -float(values.min()))):
+                name = self.name(span.start + int(np.isfinite(values).reshape(len(values), -1).all(1).argmin()))
+                raise InputError(f"{self.source}: sample {name} holds NaN or inf; remove or replace those values")
+            peak = max(peak, largest)
+        return peak
+
+    @cached_property
+    def digests(self) -> np.ndarray:
+        """A number for each sample, which only its exact duplicates share."""
+        rows = (row for span in spans(self.samples) for row in np.ascontiguousarray(self.samples[span]))
+        return np.frombuffer(b"".join(hashlib.sha256(row).digest()[:8] for row in rows), np.int64)
+
+    @cached_property
+    def clusters(self) -> np.ndarray:
+        """A number from 0 for each sample, shared by those that must stay together: duplicates, and each group."""
+        clusters = np.unique(self.digests, return_inverse=True)[1]
+        if self.groups is None:
+            return clusters
+        from scipy.sparse import coo_array, csgraph
+
+        grouped = self.groups.astype(str) != ""
+        edges = clusters[grouped], len(self) + np.unique(self.groups[grouped], return_inverse=True)[1]
+        graph = coo_array((np.ones(len(edges[0])), edges), shape=(2 * len(self),) * 2)
+        return np.unique(csgraph.connected_components(graph, directed=False)[1][clusters], return_inverse=True)[1]
+
+    @property
+    def labelled(self) -> np.ndarray:
+        """Whether each sample has a label."""
+        if self.labels is not None and self.labels.dtype.kind == "U":
+            return self.labels != ""
+        if self.labels is not None and self.labels.dtype.kind == "f":
+            return ~np.isnan(self.labels).reshape(len(self), -1).any(1)
+        return np.full(len(self), self.labels is not None)
+
+    def fingerprint(self) -> dict[str, Any]:
+        """Changes with any value, label, group or place."""
+        columns = {"values": self.digests, "labels": self.labels, "groups": self.groups}
+        texts = {name: repr(column.tolist()).encode() for name, column in columns.items() if column is not None}
+        return {"shape": list(self.samples.shape)} | {
+            name: hashlib.sha256(texts[name]).hexdigest()[:16] for name in texts
+        }
 
     def subset(self, rows: np.ndarray) -> "Dataset":
-        return Dataset(self.samples[rows], None if self.labels is None else self.labels[rows], source=self.source)
+        """Those places, or where a mask is true. The samples keep their names."""
+        rows = np.flatnonzero(rows) if rows.dtype == bool else rows
+        if len(rows) == len(self) and (rows == np.arange(len(self))).all():
+            return self
+        columns: Any = {name: own[rows] for name in COLUMNS if isinstance(own := getattr(self, name), np.ndarray)}
+        columns["names"] = [self.name(row) for row in rows.tolist()]
+        part = replace(self, samples=selected(self.samples, rows), **columns)
+        if "digests" in vars(self):
+            vars(part)["digests"] = self.digests[rows]
+        return part
 
     def name(self, index: int) -> str:
         return str(index) if self.names is None else self.names[index]
 
     def required_labels(self) -> np.ndarray:
         if self.labels is None:
-            raise InputError(
-                f"{self.source}: it has no labels; put every picture in a sub-folder named for its class, "
-                "or the IDX labels file beside the images file (train/ and test/ are not classes: name one of them)"
-            )
+            raise no_labels(self.source)
         return self.labels
+
+
+def no_labels(source: object) -> InputError:
+    return InputError(
+        f"{source}: it has no labels; give a table of them with --labels, put the files in a sub-folder for each "
+        "class, or put the IDX labels file beside the images file"
+    )
+
+
+def deepen(values: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    """The same brightness in a wider type: 8- and 16-bit pictures span their type's range, and floats 0 to 1."""
+    if values.dtype == dtype or values.dtype not in (np.uint8, np.uint16) or values.ndim < 3:
+        return values.astype(dtype, copy=False)
+    return (values * ((np.iinfo(dtype).max if dtype.kind == "u" else 1) / np.iinfo(values.dtype).max)).astype(dtype)
+
+
+def alike(parts: Sequence[Dataset]) -> list[Dataset]:
+    """With one shape and number type. Among colour pictures, grey ones become colour."""
+    shape, dtype = max(part.shape for part in parts), np.result_type(*(part.samples.dtype for part in parts))
+    for part in parts:
+        if part.shape != shape and (part.shape, shape[0]) != ((1, *shape[1:]), 3):
+            first, other = parts[0], part if part.shape != parts[0].shape else max(parts, key=lambda each: each.shape)
+            raise InputError(
+                f"{other.source}: its samples have the shape {other.shape}, but those of {first.source} have "
+                f"{first.shape}; make them alike"
+            )
+
+    def widen(values: np.ndarray) -> np.ndarray:
+        return np.broadcast_to(deepen(values, dtype) if len(shape) > 2 else values.astype(dtype), (len(values), *shape))
+
+    same = [(part.shape, part.samples.dtype) == (shape, dtype) for part in parts]
+    return [
+        part if kept else replace(part, samples=mapped(part.samples, widen))
+        for part, kept in zip(parts, same, strict=True)
+    ]
+
+
+def joined(parts: Sequence[Dataset], source: str | None = None) -> Dataset:
+    """One after another. Where only some have labels or groups, the others get blanks."""
+    if len(parts) == 1:
+        return parts[0]
+    columns: Any = {"names": [part.name(row) for part in parts for row in range(len(part))]}
+    for name in "labels", "splits", "groups":
+        if known := [own for part in parts if (own := getattr(part, name)) is not None]:
+            blank = np.full((1, *known[0].shape[1:]), np.nan if known[0].ndim > 1 else "")
+            owns = [blank.repeat(len(part), 0) if (own := getattr(part, name)) is None else own for part in parts]
+            columns[name] = np.concatenate(owns)
+    skipped = {file: cause for part in parts for file, cause in part.skipped.items()}
+    samples = chained([part.samples for part in alike(parts)])
+    return Dataset(samples, source=source or parts[0].source, skipped=skipped, **columns)
+
+
+def from_splits(splits: dict[str, Dataset], source: str) -> Dataset:
+    """Samples are named by their split and their place in it. "unlabelled" keeps no labels, but blanks."""
+    parts = [
+        replace(part, splits=np.full(len(part), split), names=[f"{split}/{part.name(row)}" for row in range(len(part))])
+        for split, part in splits.items()
+    ]
+    return replace(joined(parts), source=source)

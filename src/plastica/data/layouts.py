@@ -1,7 +1,10 @@
 """The order of an array's axes: N samples, C channels, L length, and D, H, W for depth, height and width."""
 
+from collections.abc import Callable
+
 import numpy as np
 
+from plastica.data.target import Target
 from plastica.errors import InputError
 
 LAYOUTS = ("NL", "NCL", "NLC", "NHW", "NCHW", "NHWC", "NDHW", "NCDHW", "NDHWC")
@@ -13,18 +16,36 @@ def arrange(array: np.ndarray, layout: str | None) -> np.ndarray:
     """A view of `array` as (samples, channels, *grid). Without a `layout`, the shape must leave no doubt."""
     layout = layout or _evident(array.shape)
     if layout not in LAYOUTS or len(layout) != array.ndim:
-        raise InputError(f"layout={layout!r} does not describe an array of shape {array.shape}; {_remedy(array.ndim)}")
+        raise InputError(
+            f"the layout {layout} does not describe an array of shape {array.shape}; {_remedy(array.ndim)}"
+        )
     return np.moveaxis(array, layout.index("C"), 1) if "C" in layout else array[:, None]
 
 
 def arrange_like(array: np.ndarray, shape: tuple[int, ...], preferred: str | None) -> np.ndarray:
     """The reading of `array` that gives samples of `shape`."""
-    for layout in filter(None, (preferred, *LAYOUTS)):
-        if len(layout) == array.ndim and (view := arrange(array, layout)).shape[1:] == shape:
-            return view
+    if layout := _fitting(array.shape, preferred, lambda own: own == shape):
+        return arrange(array, layout)
     raise InputError(
         f"samples of shape {array.shape[1:]} are unlike those of the fit, {shape} with channels first; resize them"
     )
+
+
+def layout_for(shape: tuple[int, ...], target: Target) -> str:
+    """For a file, whose reading is announced: there, squares are grey pictures and cubes are volumes."""
+    if target.size and (layout := _fitting(shape, target.layout, lambda own: own[1:] == target.size)):
+        return layout
+    if target.layout:
+        arrange(np.broadcast_to(0, shape), target.layout)
+        return target.layout
+    if len(shape) in (3, 4) and len(set(shape[1:])) == 1 and shape[1] > COLOURS:
+        return "NHW" if len(shape) == 3 else "NDHW"
+    return _evident(shape)
+
+
+def _fitting(shape: tuple[int, ...], preferred: str | None, suits: Callable[[tuple[int, ...]], bool]) -> str | None:
+    layouts = (layout for layout in (preferred, *LAYOUTS) if layout and len(layout) == len(shape))
+    return next((layout for layout in layouts if suits(arrange(np.broadcast_to(0, shape), layout).shape[1:])), None)
 
 
 def _evident(shape: tuple[int, ...]) -> str:

@@ -1,65 +1,48 @@
-"""One picture file to one array: upright, on a white background, at its own bit depth."""
+"""The pictures that Pillow reads in full: upright, on a white background, at their own bit depth."""
 
-import warnings
-from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 from PIL import ExifTags, Image, ImageOps
 
-from plastica.errors import InputError
-
 DEEP = {"I;16": np.uint16, "I;16L": np.uint16, "I;16B": np.uint16, "I": np.float32, "F": np.float32}
 GREY = {"1", "L", "LA", "La", *DEEP}
-UNREADABLE = (OSError, ValueError, SyntaxError, EOFError, Image.DecompressionBombError, Image.DecompressionBombWarning)
 
 
-@dataclass(frozen=True)
-class Target:
-    """The shape that pictures are brought to. What is not given follows the data."""
-
-    size: tuple[int, ...] | None = None
-    """(height, width)"""
-    longest_side: int = 512
-    channels: int | None = None
+def suffixes() -> tuple[str, ...]:
+    """Of what Pillow opens, less the formats that it can only identify, or that it hands to another program."""
+    extensions = Image.registered_extensions()
+    formats = (set(Image.OPEN) | {"MPO"}) - {"BUFR", "EPS", "GRIB", "HDF5", "MPEG", "WMF"}
+    return tuple(suffix for suffix, kind in extensions.items() if kind in formats)
 
 
-def _unreadable(path: str, error: Exception) -> InputError:
-    return InputError(f"{path}: it cannot be read as a picture ({error}); replace or remove it")
-
-
-def _open(path: str) -> Image.Image:
-    """Pillow only warns of a picture past its limit of 89 megapixels; here that is a refusal."""
-    with warnings.catch_warnings(action="error", category=Image.DecompressionBombWarning):
-        return Image.open(path)
-
-
-def upright_size(path: str) -> tuple[int, int]:
+def upright_size(path: str) -> tuple[int, ...]:
     """(height, width), from the header."""
-    try:
-        with _open(path) as picture:
-            return picture.size if picture.getexif().get(ExifTags.Base.Orientation, 1) > 4 else picture.size[::-1]
-    except UNREADABLE as error:
-        raise _unreadable(path, error) from error
+    with Image.open(path) as picture:
+        return _upright_size(picture)
 
 
-def decode(path: str, size: tuple[int, ...]) -> np.ndarray:
-    """(channels, height, width). A picture of another size is scaled to cover `size`, and its centre is kept."""
+def _upright_size(picture: Image.Image) -> tuple[int, ...]:
+    # The base class's method: PNG's own would decode the picture, in case its EXIF comes last. TIFF's size is upright.
+    turned = picture.format != "TIFF" and Image.Image.getexif(picture).get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
+    return picture.size if turned else picture.size[::-1]
+
+
+def decode(path: str, size: tuple[int, ...]) -> tuple[np.ndarray, tuple[int, ...]]:
+    """(channels, height, width), and the size that it had. It is scaled to cover `size`, and its centre is kept."""
     height, width = size
-    try:
-        with _open(path) as opened:
-            if opened.format == "TIFF" and getattr(opened, "n_frames", 1) > 1:
-                raise ValueError("it is a stack of pages, and only single pictures are read")
-            opened.draft(None, (2 * max(size),) * 2)
-            ImageOps.exif_transpose(opened, in_place=True)
-            picture = _plain(opened)
-            if picture.size != (width, height):
-                picture = ImageOps.fit(picture, (width, height), Image.Resampling.BILINEAR)
-            values = np.asarray(picture)
-            if DEEP.get(opened.mode) is np.uint16:
-                values = values.round().astype(np.uint16)
-    except UNREADABLE as error:
-        raise _unreadable(path, error) from error
-    return values[None] if values.ndim == 2 else values.transpose(2, 0, 1)
+    # Given a name, Pillow would map an uncompressed TIFF into memory, and garble one that is turned.
+    with Path(path).open("rb") as file, Image.open(file) as opened:
+        original = _upright_size(opened)
+        opened.draft(None, (2 * max(size),) * 2)
+        ImageOps.exif_transpose(opened, in_place=True)
+        picture = _plain(opened)
+        if picture.size != (width, height):
+            picture = ImageOps.fit(picture, (width, height), Image.Resampling.BILINEAR)
+        values = np.asarray(picture)
+        if DEEP.get(opened.mode) is np.uint16:
+            values = values.round().astype(np.uint16)
+    return values[None] if values.ndim == 2 else values.transpose(2, 0, 1), original
 
 
 def _plain(picture: Image.Image) -> Image.Image:
@@ -70,11 +53,3 @@ def _plain(picture: Image.Image) -> Image.Image:
     if picture.has_transparency_data:
         picture = Image.alpha_composite(Image.new("RGBA", picture.size, "white"), picture.convert("RGBA"))
     return picture if picture.mode == mode else picture.convert(mode)
-
-
-def deepen(values: np.ndarray, dtype: np.dtype) -> np.ndarray:
-    """The same brightness in a wider type: integers span their type's range, and floats 0 to 1."""
-    if values.dtype == dtype:
-        return values
-    top = np.iinfo(dtype).max if dtype.kind == "u" else 1
-    return (values * (top / np.iinfo(values.dtype).max)).astype(dtype)

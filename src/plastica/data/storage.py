@@ -1,7 +1,14 @@
-"""Arrays that may be larger than memory."""
+"""Samples that may be larger than memory.
+
+Files are read, not mapped: a mapping counts against a memory cap, and a full disk under one kills the process.
+"""
 
 import math
 import tempfile
+import threading
+import weakref
+from collections.abc import Callable, Sequence
+from typing import IO, Any
 
 import numpy as np
 import numpy.typing as npt
@@ -10,12 +17,80 @@ MOST_BYTES_IN_MEMORY = 2**29
 SPAN_VALUES = 2**22
 
 
-def allocate(shape: tuple[int, ...], dtype: npt.DTypeLike) -> np.ndarray:
-    """An array to fill. A large one lives in a nameless temporary file, which goes when the array does."""
+class Lazy:
+    """Like an array that is indexed along its first axis alone. `fetch` gives the rows at an array of places."""
+
+    def __init__(self, count: int, fetch: Callable[[np.ndarray], np.ndarray]) -> None:
+        self.fetch, none = fetch, fetch(np.arange(0))
+        self.shape, self.dtype = (count, *none.shape[1:]), none.dtype
+        self.ndim, self.size = none.ndim, math.prod(self.shape)
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __getitem__(self, rows: Any) -> np.ndarray:
+        if isinstance(rows, slice):
+            return self.fetch(np.arange(*rows.indices(len(self))))
+        return self.fetch(np.asarray(rows, np.int64)) if np.ndim(rows) else self.fetch(np.array([rows]))[0]
+
+
+class Stored(Lazy):
+    """Rows that lie one after another in an open `file`, which is closed with this object."""
+
+    def __init__(self, file: IO[bytes], shape: tuple[int, ...], dtype: npt.DTypeLike, offset: int = 0) -> None:
+        self.file, self.row_bytes = file, math.prod(shape[1:]) * np.dtype(dtype).itemsize
+        row_bytes, lock = self.row_bytes, threading.Lock()
+
+        def fetch(rows: np.ndarray) -> np.ndarray:
+            out = np.empty((len(rows), *shape[1:]), dtype)
+            starts = np.flatnonzero(np.diff(rows, prepend=-2) != 1).tolist()
+            with lock:
+                for start, stop in zip(starts, [*starts[1:], len(rows)], strict=False):
+                    file.seek(offset + int(rows[start]) * row_bytes)
+                    if file.readinto(out[start:stop].reshape(-1).view(np.uint8)) < (stop - start) * row_bytes:  # type: ignore[attr-defined]
+                        raise OSError(None, "it became shorter while it was read", file.name)
+            return out.astype(out.dtype.newbyteorder("="), copy=False)
+
+        super().__init__(shape[0], fetch)
+        weakref.finalize(fetch, file.close)
+
+    def __setitem__(self, rows: slice, values: np.ndarray) -> None:
+        self.file.seek(rows.start * self.row_bytes)
+        self.file.write(np.ascontiguousarray(np.broadcast_to(values, (len(values), *self.shape[1:])), self.dtype).data)
+
+
+Samples = np.ndarray | Lazy
+
+
+def allocate(shape: tuple[int, ...], dtype: npt.DTypeLike) -> np.ndarray | Stored:
+    """Rows to fill. Many of them live in a nameless temporary file, which goes when they do."""
     if math.prod(shape) * np.dtype(dtype).itemsize <= MOST_BYTES_IN_MEMORY:
         return np.empty(shape, dtype)
-    with tempfile.TemporaryFile() as file:
-        return np.memmap(file, dtype, "w+", shape=shape)
+    return Stored(tempfile.TemporaryFile(), shape, dtype)
+
+
+def mapped(samples: Samples, change: Callable[[np.ndarray], np.ndarray]) -> Lazy:
+    return Lazy(len(samples), lambda rows: change(samples[rows]))
+
+
+def selected(samples: Samples, places: np.ndarray) -> Samples:
+    """Those rows, copied only if they are small."""
+    if len(places) * math.prod(samples.shape[1:]) <= SPAN_VALUES:
+        return samples[places]
+    return Lazy(len(places), lambda rows: samples[places[rows]])
+
+
+def chained(parts: Sequence[Samples]) -> Samples:
+    """One after another. They must share their shape and type."""
+    starts = np.cumsum([0, *map(len, parts)])
+
+    def fetch(rows: np.ndarray) -> np.ndarray:
+        out, owners = np.empty((len(rows), *parts[0].shape[1:]), parts[0].dtype), starts.searchsorted(rows, "right") - 1
+        for owner in np.unique(owners):
+            out[owners == owner] = parts[owner][rows[owners == owner] - starts[owner]]
+        return out
+
+    return parts[0] if len(parts) == 1 else Lazy(int(starts[-1]), fetch)
 
 
 def slices(count: int, size: int) -> list[slice]:
@@ -23,6 +98,6 @@ def slices(count: int, size: int) -> list[slice]:
     return [slice(start, min(start + size, count)) for start in range(0, count, size)]
 
 
-def spans(array: np.ndarray) -> list[slice]:
+def spans(samples: Samples) -> list[slice]:
     """Runs of rows, each a few megabytes."""
-    return slices(len(array), max(1, SPAN_VALUES // math.prod(array.shape[1:])))
+    return slices(len(samples), max(1, SPAN_VALUES // math.prod(samples.shape[1:])))

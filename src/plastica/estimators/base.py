@@ -14,7 +14,6 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from plastica.data import Dataset
 from plastica.data.layouts import arrange, arrange_like
-from plastica.kernels import dense
 from plastica.recipes import catalogue
 from plastica.recipes.schema import Recipe
 from plastica.training import runs
@@ -102,8 +101,4 @@ class CompetitiveEstimator(BaseEstimator):
 
     def _transform(self, X: Any) -> np.ndarray:
         model = self._ready()
-        data = self._data_for(model, X)
-        features = np.empty((len(data), model.width), np.float32)
-        for rows, part in model.features(data):
-            features[rows] = dense(part).numpy(force=True)
-        return features
+        return model.all_features(self._data_for(model, X)).numpy(force=True)

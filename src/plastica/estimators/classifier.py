@@ -51,11 +51,15 @@ class CompetitiveClassifier(ClassifierMixin, CompetitiveEstimator):
         self.recipe, self.settings, self.layout, self.class_weight = recipe, settings, layout, class_weight
         self.random_state, self.device = random_state, device
 
-    def fit(self, X: Any, y: Any, unlabelled: Any = None) -> Self:
-        """`unlabelled` holds more samples like X. In `y`, -1 is a class like any other."""
+    def fit(self, X: Any, y: Any, unlabelled: Any = None, groups: Any = None) -> Self:
+        """`unlabelled` holds more samples like X. In `y`, -1 is a class like any other. Samples of one of the `groups`,
+        such as a patient, are left out together when the penalty is chosen and the probabilities are calibrated."""
         data = self._labelled(self._first_data(X), y)
+        if groups is not None:
+            check_consistent_length(data.samples, groups := column_or_1d(plain(groups)))
+            data = replace(data, groups=groups)
         more = None if unlabelled is None else self._more_data(unlabelled, data.shape, None, "unlabelled")
-        model, trainer = fitting.fit(
+        model, trainer, _ = fitting.fit(
             self._recipe(),
             data,
             None,

@@ -11,9 +11,9 @@ from plastica.constraints import load_packed, save_packed
 from plastica.constraints.packing import coded_weights
 from plastica.data import Dataset
 from plastica.errors import InputError
-from plastica.kernels import dense
 from plastica.training import manifest, runs
 from plastica.training.model import Model
+from plastica.training.scoring import Answers
 
 SUFFIXES = ".onnx", ".safetensors"
 TRIAL_SAMPLES = 64
@@ -60,9 +60,11 @@ def compare(model: Model, reloaded: Model, test: Dataset | None) -> dict[str, An
     """The reloaded file's accuracy, and the share of samples on which it answers as the run does. Without `test`,
     the samples are noise at the training data's scale."""
     data = test or Dataset(model.inputs.noise(TRIAL_SAMPLES), source="noise")
-    if not len(model.classes):
-        ours, theirs = (np.concatenate([dense(x) for _, x in each.features(data)]) for each in (model, reloaded))
-        return {"samples": len(data), "agreement": float(np.isclose(theirs, ours, 1e-3, 1e-3).mean())}
-    ours, theirs = (each.probabilities(data).argmax(1) for each in (model, reloaded))
-    facts = {"samples": len(data), "agreement": float((ours == theirs).mean())}
-    return facts | ({"accuracy": float((theirs == model.encode(data)).mean())} if data.labels is not None else {})
+    answer = Model.probabilities if len(model.classes) else Model.all_features
+    ours, theirs = (np.asarray(answer(each, data)) for each in (model, reloaded))
+    if len(model.classes) and model.task == "classification":
+        same = ours.argmax(1) == theirs.argmax(1)
+    else:
+        same = np.isclose(theirs, ours, 1e-3, 1e-3 * abs(ours).max())
+    facts = {"samples": len(data), "agreement": float(same.mean())}
+    return facts | (Answers(data, model.encode(data), theirs).scores() if test and len(model.classes) else {})

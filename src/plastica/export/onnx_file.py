@@ -17,6 +17,7 @@ from plastica.constraints.base import Codes
 from plastica.constraints.packing import coded_weights
 from plastica.errors import InputError, extra
 from plastica.files import staged
+from plastica.readout.tasks import answers
 from plastica.training import manifest
 from plastica.training.model import Model
 
@@ -34,13 +35,13 @@ class _Whole(nn.Module):
     def __init__(self, model: Model) -> None:
         super().__init__()
         self.inputs, self.network, self.readout = model.inputs, bake(model.network), bake(model.readout)
-        self.mirrored, self.classifies = model.mirrored, bool(len(model.classes))
+        self.mirrored, self.task = model.mirrored, model.task if len(model.classes) else None
 
     def forward(self, samples: Tensor) -> Tensor:
         features = self.network(self.inputs.traceable(samples))
         if self.mirrored:
             features = (features + self.network(self.inputs.traceable(samples.float().flip(-1)))) / 2
-        return self.readout(features).softmax(1) if self.classifies else features
+        return answers(self.task, self.readout(features)) if self.task else features
 
 
 @contextmanager
@@ -68,7 +69,9 @@ def write(model: Model, path: Path, described: str) -> None:
             _Whole(model).eval(),
             (torch.from_numpy(model.inputs.noise(2)),),
             input_names=["samples"],
-            output_names=["probabilities" if len(model.classes) else "features"],
+            output_names=[
+                "features" if not len(model.classes) else "values" if model.task == "regression" else "probabilities"
+            ],
             dynamic_shapes=({0: "count"},),
             opset_version=OPSET,
             custom_translation_table={torch.ops.aten.sort.stable: _stable_sort},

@@ -58,3 +58,20 @@ class GlobalPool(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         return x.flatten(2).mean(2) if self.mean else x.flatten(2).max(2).values
+
+
+class Dropout(nn.Module):
+    """Dropout that draws from its `generator`, so that training repeats and leaves the global one alone."""
+
+    def __init__(self, share: float) -> None:
+        super().__init__()
+        self.share = share
+        self.generator: torch.Generator | None = None
+
+    def extra_repr(self) -> str:
+        return f"share={self.share}"
+
+    def forward(self, x: Tensor) -> Tensor:
+        if not (self.training and self.share):
+            return x
+        return x * torch.empty_like(x).uniform_(generator=self.generator).ge_(self.share).div_(1 - self.share)

@@ -21,10 +21,10 @@ def span(panel: Tensor) -> slice:
     return slice(panel.shape[1] - len(panel), panel.shape[1])
 
 
-def add_gram(panels: Panels, x: Tensor) -> None:
-    """A ← A + xᵀx"""
+def add_gram(panels: Panels, x: Tensor, sign: int = 1) -> None:
+    """A ← A ± xᵀx"""
     for panel in panels:
-        panel.addmm_(x[:, span(panel)].T, x[:, : panel.shape[1]])
+        panel.addmm_(x[:, span(panel)].T, x[:, : panel.shape[1]], alpha=sign)
 
 
 def diagonal(panels: Panels) -> Tensor:
@@ -55,9 +55,9 @@ def _substitute(lower: Panels, rows: Tensor) -> Tensor:
     return rows
 
 
-def inverse_form(lower: Panels, rows: Tensor) -> Tensor:
-    """xᵀ (L Lᵀ)⁻¹ x for each row x."""
-    return torch.linalg.vector_norm(_substitute(lower, rows.clone()), dim=1).square()
+def half_solve(lower: Panels, rows: Tensor) -> Tensor:
+    """L⁻¹ x for each row x. The dot product of two is xᵀ (L Lᵀ)⁻¹ y."""
+    return _substitute(lower, rows.clone())
 
 
 def solve(lower: Panels, right: Tensor) -> Tensor:

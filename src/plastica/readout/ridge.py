@@ -1,7 +1,8 @@
-"""Ridge regression onto one-hot targets, on standardised features, with the penalty chosen by leave-one-out.
+"""Ridge regression onto one-hot or other targets, on standardised features, with the penalty chosen by leave-one-out.
 
-For a linear fit, leaving sample i out turns its residual r into r / (1 − h), where h is its leverage. So one
-factorisation gives a penalty's exact leave-one-out error, and those scores also calibrate the probabilities.
+For a linear fit, leaving sample i out turns its residual r into r / (1 − h), where h is its leverage, and leaving
+a group out turns its residuals into (I − H)⁻¹ r, with its block of the hat matrix. So one factorisation
+gives a penalty's exact leave-one-out error, and those scores also calibrate the probabilities.
 """
 
 import math
@@ -9,13 +10,12 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from plastica.errors import InputError
 from plastica.progress import track
 from plastica.readout import panels
-from plastica.readout.sums import DUAL_SHARE, PROBE, RidgeSums, Rows
+from plastica.readout.sums import DUAL_SHARE, RidgeSums, Rows, targets
 
 VARIANCE_FLOOR = 0.01
 """Added to each feature's variance, as a share of the mean one, so that nearly dead features are not blown up."""
@@ -37,11 +37,13 @@ class Fit:
 
     @property
     def squared_error(self) -> float:
-        errors = (self.held_out - F.one_hot(self.labels, len(self.bias))).square().sum(1)
+        errors = (self.held_out - targets(self.labels, len(self.bias))).square().sum(1)
         return float((errors @ self.weights / self.weights.sum()).nan_to_num(math.inf))
 
     @property
     def error(self) -> float:
+        if self.labels.ndim > 1:
+            return self.squared_error / len(self.bias)
         return float(self.weights[self.held_out.argmax(1) != self.labels].sum() / self.weights.sum())
 
 
@@ -65,12 +67,8 @@ class Problem:
 
     def _from_rows(self, rows: Rows, classes: int) -> None:
         self.total = rows.weights.sum()
-        targets, shares, self.roots = (
-            F.one_hot(rows.labels, classes).to(rows.x),
-            rows.weights / self.total,
-            rows.weights.sqrt(),
-        )
-        self.mean, self.prior = shares @ rows.x, shares @ targets
+        wanted, shares, self.roots = targets(rows.labels, classes), rows.weights / self.total, rows.weights.sqrt()
+        self.mean, self.prior = shares @ rows.x, shares @ wanted
         self.z = rows.x - self.mean
         parts = zip(shares.split(256), self.z.split(256), strict=True)
         self.scale = inverse_deviation(torch.stack([share @ z.square() for share, z in parts]).sum(0))
@@ -79,19 +77,20 @@ class Problem:
         panels.add_gram(self.matrix, self.z.T)
         # Centring leaves the matrix singular along the intercept. This fills that direction in; `fit` takes it out.
         panels.add_gram(self.matrix, math.sqrt(self.z.shape[1]) * self.roots[None])
-        self.right = (targets - self.prior) * self.roots[:, None]
-        self.places = rows.lots.argsort()[:PROBE]
-        self.labels, self.weights = rows.labels[self.places], rows.weights[self.places]
+        self.right = (wanted - self.prior) * self.roots[:, None]
+        self.places = rows.probe()
+        self.labels, self.weights, self.lots = (column[self.places] for column in rows[1:])
         self.probe = self.z.new_zeros(len(self.places), len(self.z)).scatter_(1, self.places[:, None], 1.0)
 
     def _from_gram(self, sums: RidgeSums) -> None:
-        self.total = sums.totals.sum()
-        self.mean, self.prior = sums.cross.sum(1) / self.total, sums.totals / self.total
+        self.total = sums.totals[-1]
+        self.mean, self.prior = sums.cross[:, -1] / self.total, sums.totals[:-1] / self.total
         self.scale = inverse_deviation(panels.diagonal(sums.gram) / self.total - self.mean.square())
         self.matrix = sums.gram
-        self.right = (sums.cross - self.mean.outer(sums.totals)) * self.scale[:, None]
+        self.right = (sums.cross - self.mean.outer(sums.totals))[:, :-1] * self.scale[:, None]
         rows = Rows.joined(sums.probe)
-        rows = rows.take(rows.lots.argsort()[:PROBE])
+        rows = rows.take(rows.probe())
+        self.lots = rows.lots
         self.labels, self.weights, self.probe = rows.labels, rows.weights, rows.x.sub_(self.mean).mul_(self.scale)
 
     def _standardised(self, panel: Tensor) -> Tensor:
@@ -124,18 +123,31 @@ class Problem:
         lower = panels.cholesky(map(self._standardised, self.matrix), penalty)
         if lower is None:
             return None
-        solution, form = panels.solve(lower, self.right), panels.inverse_form(lower, self.probe)
-        targets = F.one_hot(self.labels, len(self.prior))
+        solution, half = panels.solve(lower, self.right), panels.half_solve(lower, self.probe)
+        wanted, roots = targets(self.labels, len(self.prior)), self.weights.sqrt()[:, None]
         if self.dual:
-            form -= self.weights / self.total / (penalty + self.z.shape[1] * self.total)
-            residuals = solution[self.places] / (form * self.roots[self.places])[:, None]
+            intercept = 1 / self.total / (penalty + self.features * self.total)
+            residuals = self._left_out(solution[self.places], half, 0, 1, intercept)
             solution = self.z.T @ solution
         else:
-            leverage = self.weights * (form + 1 / self.total)
-            residuals = (targets - self.prior - self.probe @ solution) / (1 - leverage)[:, None]
+            residuals = roots * (wanted - self.prior - self.probe @ solution)
+            residuals = self._left_out(residuals, half.mul_(roots), 1, -1, 1 / self.total)
         weight = solution * self.scale[:, None]
         bias = self.prior - self.centre @ weight
-        return Fit(weight, bias, penalty, targets - residuals, self.labels, self.weights)
+        return Fit(weight, bias, penalty, wanted - residuals / roots, self.labels, self.weights)
+
+    def _left_out(self, residuals: Tensor, half: Tensor, identity: int, sign: int, intercept: Tensor) -> Tensor:
+        """M⁻¹ r for each group of the probe, where M = identity + sign · half halfᵀ − intercept · √w √wᵀ is the group's
+        block of I − H, or in the samples' space of the inverse."""
+        diagonal = identity + sign * torch.linalg.vector_norm(half, dim=1).square() - intercept * self.weights
+        out, start = residuals / diagonal[:, None], 0
+        for size in self.lots.unique_consecutive(return_counts=True)[1].tolist():
+            own, start = slice(start, start + size), start + size
+            if size > 1:
+                block = sign * half[own] @ half[own].T - intercept * self.weights[own].outer(self.weights[own]).sqrt()
+                block.diagonal().add_(identity)
+                out[own] = torch.linalg.solve_ex(block, residuals[own]).result
+        return out
 
 
 def solve(sums: RidgeSums | Problem, penalty: float | None = None) -> tuple[Fit, list[dict[str, float]]]:

@@ -90,13 +90,15 @@ def _last_harmless(fits: list[Fit]) -> int:
 
 
 def _folds(rows: Rows) -> Tensor:
-    """A fold for each row, dealt out class by class."""
-    return (rows.labels + rows.lots.double()).argsort().argsort() % FOLDS
+    """A fold for each row. Whole groups are dealt out, class by class."""
+    lots, group = (rows.lots % 2).unique(return_inverse=True)
+    labels = rows.labels.new_zeros(len(lots)).scatter_reduce_(0, group, rows.labels, "amax")
+    return (labels + lots.double()).argsort().argsort()[group] % FOLDS
 
 
 def _without(sums: RidgeSums, kept: Rows, penalty: float) -> Fit:
     part = RidgeSums(sums.features, sums.classes, seed=0)
-    part.add(kept.x + sums.origin, kept.labels, kept.weights)
+    part.add(kept.x + sums.origin, kept.labels, kept.weights, kept.lots)
     return ridge.solve(part, penalty)[0]
 
 

@@ -2,6 +2,7 @@
 
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -12,8 +13,25 @@ CHUNK = 2048
 """Rows in one product with the Gram matrix, which must be many to repay a pass over it."""
 PROBE = 2000
 """Samples whose features are kept, to measure the leave-one-out error."""
+MOST_OF_A_GROUP = 1000
+LOTS = 2**22
+"""So few that each is exact in float32."""
 DUAL_SHARE = 0.7
 """Up to this many samples for each feature, the rows themselves are smaller and quicker than their Gram matrix."""
+
+
+def targets(labels: Tensor, outputs: int) -> Tensor:
+    """Classes as one-hot rows. Labels that are rows already stay as they are."""
+    return (F.one_hot(labels, outputs) if labels.ndim == 1 else labels).float()
+
+
+def lots_for(clusters: np.ndarray, seed: int) -> Tensor:
+    """Each row's lot. Past `MOST_OF_A_GROUP`, a group's rows get a lot that is never drawn."""
+    count, order = clusters.max() + 1, clusters.argsort(kind="stable")
+    lots = np.random.default_rng(seed).choice(LOTS, count, replace=count > LOTS)[clusters] / LOTS
+    rank = np.arange(len(order)) - clusters[order].searchsorted(clusters[order])
+    lots[order[rank >= MOST_OF_A_GROUP]] += 2
+    return torch.from_numpy(lots).float()
 
 
 class Rows(NamedTuple):
@@ -21,18 +39,23 @@ class Rows(NamedTuple):
     labels: Tensor
     weights: Tensor
     lots: Tensor
-    """A random number for each row. The rows with the smallest are the probe."""
+    """A random number for each row, which the rows of one group share. The rows with the smallest are the probe."""
+
+    def probe(self) -> Tensor:
+        """The places of about `PROBE` rows, in whole groups."""
+        order = self.lots.argsort(stable=True)
+        return order[self.lots[order] <= self.lots[order[:PROBE]].max().clamp_max(1)]
 
     @staticmethod
     def joined(parts: "list[Rows]") -> "Rows":
         return parts[0] if len(parts) == 1 else Rows(*map(torch.cat, zip(*parts, strict=True)))
 
-    def take(self, places: Tensor) -> "Rows":
+    def take(self, places: Tensor | slice) -> "Rows":
         return Rows(*(column[places] for column in self))
 
 
 class RidgeSums:
-    """With weights w and one-hot targets y: Σ w x xᵀ in `gram`, Σ w x yᵀ in `cross`, and Σ w y in `totals`.
+    """With weights w and targets y: Σ w x xᵀ in `gram`, Σ w x (y, 1)ᵀ in `cross`, and Σ w (y, 1) in `totals`.
 
     x is measured from `origin`, the first batch's mean, so that float32 is enough. While samples are few, the rows
     wait in `pending` and there is no `gram`.
@@ -46,13 +69,14 @@ class RidgeSums:
         self.probe: list[Rows] = []
         self.gram: panels.Panels = []
 
-    def add(self, x: Tensor, labels: Tensor, weights: Tensor) -> None:
+    def add(self, x: Tensor, labels: Tensor, weights: Tensor, lots: Tensor | None = None) -> None:
         """Takes `x` over, and changes it."""
         if not self.count:
             self.origin = x.mean(0)
-            self.cross = x.new_zeros(self.features, self.classes)
-            self.totals = x.new_zeros(self.classes)
-        rows = Rows(x.sub_(self.origin), labels, weights, torch.rand(len(x), generator=self.generator).to(x.device))
+            self.cross = x.new_zeros(self.features, self.classes + 1)
+            self.totals = x.new_zeros(self.classes + 1)
+        lots = torch.rand(len(x), generator=self.generator) if lots is None else lots
+        rows = Rows(x.sub_(self.origin), labels, weights, lots.to(x.device))
         self.pending.append(rows if weights.all() else rows.take(weights > 0))
         self.count += len(self.pending[-1].x)
         if self.count > DUAL_SHARE * self.features and sum(len(rows.x) for rows in self.pending) >= CHUNK:
@@ -67,10 +91,23 @@ class RidgeSums:
                 parts.append(self.pending.pop())
             rows = Rows.joined(parts)
             self._offer_to_probe(rows)
-            targets = F.one_hot(rows.labels, self.classes) * rows.weights[:, None]
-            self.cross.addmm_(rows.x.T, targets)
-            self.totals += targets.sum(0)
-            panels.add_gram(self.gram, rows.x if (rows.weights == 1).all() else rows.x * rows.weights.sqrt()[:, None])
+            self._sum(rows, 1)
+
+    def withdraw(self, rows: Rows) -> None:
+        """Take out whole groups that were added before, with their features as they were given."""
+        if self.gram:
+            self.fold()
+            self._sum(rows._replace(x=rows.x - self.origin), -1)
+        for parts in self.pending, self.probe:
+            for place, part in enumerate(parts):
+                parts[place] = part.take(~torch.isin(part.lots, rows.lots))
+        self.count -= int(rows.weights.count_nonzero())
+
+    def _sum(self, rows: Rows, sign: int) -> None:
+        weighted = F.pad(targets(rows.labels, self.classes), (0, 1), value=1) * (sign * rows.weights[:, None])
+        self.cross.addmm_(rows.x.T, weighted)
+        self.totals += weighted.sum(0)
+        panels.add_gram(self.gram, rows.x if (rows.weights == 1).all() else rows.x * rows.weights.sqrt()[:, None], sign)
 
     def state_dict(self) -> dict[str, Any]:
         return vars(self) | {"generator": self.generator.get_state()}
@@ -81,7 +118,7 @@ class RidgeSums:
 
     def _offer_to_probe(self, rows: Rows) -> None:
         lots = torch.cat([part.lots for part in (*self.probe, rows)])
-        limit = lots.kthvalue(min(PROBE, len(lots))).values
+        limit = lots.kthvalue(min(PROBE, len(lots))).values.clamp_max(1)
         self.probe.append(rows.take(rows.lots <= limit))
         if len(lots) > 2 * PROBE:
             self.probe = [part.take(part.lots <= limit) for part in self.probe]

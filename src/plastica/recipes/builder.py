@@ -8,7 +8,7 @@ from typing import Any
 from torch import nn
 
 from plastica.errors import InputError
-from plastica.kernels import Shape
+from plastica.kernels import Shape, Window
 from plastica.nn import (
     Branches,
     CompetitiveConv,
@@ -46,14 +46,18 @@ def network(
     return build(sized(catalogue.load(recipe, settings), shape, samples), shape, seed)[0]
 
 
-def build(recipe: Recipe, shape: Shape, seed: int) -> tuple[Network, int]:
-    """The network, and the number of features that it gives. An ensemble's members are parallel branches."""
+def build(recipe: Recipe, shape: Shape, seed: int) -> tuple[Network, Cursor]:
+    """The network, and its size; the cursor's channels are the features. An ensemble's members are parallel
+    branches."""
+    at = Cursor(shape, seed)
     if recipe.members:
         members = [build(member, shape, seed + place) for place, member in enumerate(catalogue.members(recipe))]
-        return Network(Branches(*(network for network, _ in members))), sum(width for _, width in members)
-    builder = _Builder(recipe, Cursor(shape, seed))
+        for name in "channels", "weights", "products", "values":
+            setattr(at, name, sum(getattr(own, name) for _, own in members))
+        return Network(Branches(*(network for network, _ in members))), at
+    builder = _Builder(recipe, at)
     try:
-        return Network(*builder.chain(recipe.layers), steps=recipe.learning.steps), builder.at.channels
+        return Network(*builder.chain(recipe.layers), steps=recipe.learning.steps), at
     except InputError as error:
         raise InputError(f"layer {builder.place} of the recipe, on samples of shape {shape}: {error}") from error
 
@@ -77,8 +81,10 @@ class _Builder:
                 tap, tapped = Network(GaussianPool(grid, layer.width), nn.Flatten()), at.channels * math.prod(grid)
                 rest = Network(*self.chain(layers[done:]))
                 at.channels += tapped
+                at.reserve(0, tapped)
                 return [*modules, Branches(tap, rest)]
             modules += self._modules(layer)
+            at.reserve(0, at.channels * math.prod(at.grid))
         return modules + at.flatten()
 
     def _modules(self, layer: schema.Layer) -> list[nn.Module]:
@@ -125,18 +131,17 @@ class _Builder:
 
     def _whitening(self, layer: schema.Whiten) -> Whitening:
         at, size = self.at, self.at.each(layer.kernel)
-        at.count((at.channels * math.prod(size)) ** 2)
-        padding = [(side - 1) // 2 * layer.padded for side in size]
-        components = layer.components or at.channels * math.prod(size)
-        module = Whitening(
-            at.channels, components, size, 1, padding, power=layer.power, floor=layer.floor, outputs=layer.outputs
+        inputs, patch = at.channels, at.channels * math.prod(size)
+        padding, components = tuple((side - 1) // 2 * layer.padded for side in size), layer.components or patch
+        at.reserve(patch**2, 0)
+        at.connect(layer.outputs or components, Window(size, at.each(1), padding, at.each(1)))
+        return Whitening(
+            inputs, components, size, 1, padding, power=layer.power, floor=layer.floor, outputs=layer.outputs
         )
-        at.channels, at.grid = layer.outputs or components, module.window.output(at.grid)
-        return module
 
     def _convolution(self, units: int, kernel: int, constraint: str, **options: Any) -> CompetitiveConv:
         at, learning = self.at, self.recipe.learning
-        at.count(units * at.channels * kernel ** len(at.grid))
+        at.connect(units, at.window(kernel, options.get("stride", 1), options.get("padding", 0)), onward=False)
         self.convolutions_left -= 1
         decay = learning.depth_decay**self.convolutions_left
         conv = CompetitiveConv(

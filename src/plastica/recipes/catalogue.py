@@ -12,11 +12,13 @@ from typing import Any
 from pydantic import ValidationError
 
 from plastica.errors import InputError
+from plastica.files import read_text
 from plastica.recipes import schema
 from plastica.recipes.schema import Recipe
 
 FOLDER = Path(__file__).parent
 DEFAULT = "default"
+MOST_BYTES = 2**20
 SHARED = (
     "input.size",
     "input.longest_side",
@@ -39,18 +41,17 @@ def text(recipe: str | os.PathLike[str]) -> str:
     path = FOLDER / f"{recipe}.toml" if recipe in names() else Path(recipe)
     if not path.is_file():
         raise InputError(f"{recipe}: there is no such recipe or file; give a TOML file or one of {', '.join(names())}")
-    try:
-        return path.read_text(encoding="utf-8-sig")
-    except UnicodeDecodeError as error:
-        raise InputError(f"{recipe}: it is not UTF-8 text; save it as UTF-8") from error
+    return read_text(path, MOST_BYTES).replace("\r\n", "\n").replace("\r", "\n")
 
 
 def load(recipe: str | os.PathLike[str], changes: Iterable[str] = ()) -> Recipe:
     """`changes` are KEY=VALUE, such as `learning.steps=100` or `layers.0.units=64`."""
     try:
         table = tomllib.loads(text(recipe))
-    except tomllib.TOMLDecodeError as error:
-        raise InputError(f"{recipe}: it is not valid TOML ({error}); mend that line") from error
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise InputError(
+            f"{recipe}: it is not valid TOML ({error}); mend that line, with plain quotation marks and decimal points"
+        ) from error
     return revise(table, changes, str(recipe))
 
 

@@ -183,7 +183,7 @@ class Recipe(Table):
     constraint: Constraint = NONE
     members: Annotated[list[list[str]], Field(max_length=100)] = []
     input: Input = Input()
-    layers: list[Layer]
+    layers: Annotated[list[Layer], Field(max_length=200)]
     learning: Learning = Learning()
     readout: Annotated[Softmax | Ridge | Backprop, Field(discriminator="type")]
 

@@ -7,6 +7,7 @@ import math
 
 from plastica.errors import InputError
 from plastica.recipes import schema
+from plastica.recipes.constraint_names import NONE
 from plastica.recipes.schema import Recipe
 
 WRITTEN_FOR_CELLS = 32 * 32
@@ -14,6 +15,8 @@ COMPONENT_SHARE = 0.75
 """A whitening keeps at most this share of its patch's dimensions. The rest is mostly noise, which it would amplify."""
 UNITS_PER_SAMPLE = 16
 VALUES_PER_BATCH = 2**21
+SPREAD = 96
+"""Constrained filters get their input spread over at least this many channels."""
 UNIT_STEP = 32
 """Units come in multiples of this, which the kernels take at once."""
 
@@ -42,6 +45,11 @@ def sized(recipe: Recipe, shape: tuple[int, ...], samples: int | None) -> Recipe
                 side - size + 1 + (size - 1) // 2 * 2 * layer.padded for side, size in zip(grid, kernel, strict=True)
             ]
             changes = {"kernel": kernel, "components": channels}
+            following = recipe.layers[place + 1 : place + 2]
+            if any(
+                isinstance(each, schema.Graded) and (each.constraint or recipe.constraint) != NONE for each in following
+            ):
+                changes["outputs"] = layer.outputs or max(channels, SPREAD)
         elif isinstance(layer, schema.Tap):
             changes = {"grid": _per_axis(layer.grid, grid)}
         elif isinstance(layer, schema.Graded):

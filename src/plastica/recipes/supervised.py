@@ -1,12 +1,10 @@
 """The modules of the layers that learn by backpropagation."""
 
-import math
-
 from torch import nn
 
 from plastica.constraints import Membrane
 from plastica.nn import MaxPool
-from plastica.nn.supervised import Convolution, Growth
+from plastica.nn.supervised import Convolution, Dropout, Growth
 from plastica.recipes import schema
 from plastica.recipes.constraining import hold
 from plastica.recipes.shapes import Cursor
@@ -34,32 +32,29 @@ def dense_block(at: Cursor, layer: schema.DenseBlock, constraint: str) -> list[n
         for units, kernel in (BOTTLENECK * layer.growth, 1), (layer.growth, 3):
             inner += [_norm(at), nn.ReLU(inplace=True)]
             inner += [_filters(at, units, kernel, kernel // 2, constraint, layer.inhibited, bias=False)]
-        modules.append(Growth(*inner, nn.Dropout(layer.dropout)))
+        modules.append(Growth(*inner, Dropout(layer.dropout)))
         at.channels += channels
     return [*modules, _norm(at), nn.ReLU(inplace=True)]
 
 
 def dense(at: Cursor, layer: schema.Dense, constraint: str) -> list[nn.Module]:
     modules = at.flatten()
-    at.count(layer.units * at.channels)
-    linear = nn.utils.skip_init(nn.Linear, at.channels, layer.units)
+    inputs = at.channels
+    at.connect(layer.units)
+    linear = nn.utils.skip_init(nn.Linear, inputs, layer.units)
     nn.init.kaiming_normal_(linear.weight, nonlinearity="linear", generator=at.generator)
     nn.init.zeros_(linear.bias)
     hold(linear, constraint, at.generator)
-    at.channels = layer.units
-    return [*modules, linear, nn.ReLU(), nn.Dropout(layer.dropout)]
+    return [*modules, linear, nn.ReLU(), Dropout(layer.dropout)]
 
 
 def _filters(
     at: Cursor, units: int, kernel: int, padding: int, constraint: str, inhibited: bool, bias: bool
 ) -> nn.Module:
-    window = at.window(kernel, padding=padding)
-    at.count(units * at.channels * math.prod(window.size))
-    module = Convolution(
-        at.channels, units, window.size, padding, bias=bias, inhibited=inhibited, generator=at.generator
-    )
+    inputs, window = at.channels, at.window(kernel, padding=padding)
+    at.connect(units, window)
+    module = Convolution(inputs, units, window.size, padding, bias=bias, inhibited=inhibited, generator=at.generator)
     hold(module, constraint, at.generator)
-    at.channels, at.grid = units, window.output(at.grid)
     return module
 
 

@@ -1,4 +1,4 @@
-"""A contact sheet of each layer's filters."""
+"""Each layer's filters, as pictures."""
 
 import math
 from collections.abc import Iterator
@@ -6,17 +6,19 @@ from itertools import pairwise
 
 import numpy as np
 from matplotlib.figure import Figure
+from PIL import Image
 from torch import nn
 
 from plastica.nn import CompetitiveConv, Whitening
 from plastica.nn.supervised import Convolution
+from plastica.report.thumbnails import mosaic, thumbnail
 from plastica.training.model import Model
 
-MOST_SHOWN = 144
+MOST_SHOWN, MOST_LAYERS = 144, 9
 
 
 def filter_sheet(model: Model) -> Figure | None:
-    layers = [filters for filters in _filters(model.network) if filters.ndim == 4]
+    layers = list(filters_of(model.network))[:MOST_LAYERS]
     if not layers:
         return None
     columns = min(3, len(layers))
@@ -24,15 +26,27 @@ def filter_sheet(model: Model) -> Figure | None:
     figure = Figure(figsize=(4 * columns, 4.2 * rows))
     figure.subplots_adjust(0.01, 0.01, 0.99, 1 - 0.08 / rows, 0.05, 0.12)
     for number, filters in enumerate(layers, 1):
-        shown = filters[:MOST_SHOWN]
         axes = figure.add_subplot(rows, columns, number)
-        axes.imshow(mosaic(shown), interpolation="nearest")
-        axes.set_title(f"convolution {number}: {len(shown)} of {len(filters)} filters", fontsize=10)
+        axes.imshow(sheet(filters), interpolation="nearest" if filters.ndim > 3 else "auto")
+        axes.set_title(f"convolution {number}: {len(_shown(filters))} of {len(filters)} filters", fontsize=10)
         axes.set_axis_off()
     return figure
 
 
-def _filters(network: nn.Module) -> Iterator[np.ndarray]:
+def _shown(filters: np.ndarray) -> np.ndarray:
+    return filters[: MOST_SHOWN if filters.ndim == 4 else MOST_SHOWN // 4]
+
+
+def sheet(filters: np.ndarray) -> Image.Image:
+    """Zero is grey."""
+    pooled = filters.shape[1] > 3 and filters.ndim > 3
+    filters = (
+        np.stack([third.sum(1) for third in np.array_split(_shown(filters), 3, 1)], 1) if pooled else _shown(filters)
+    )
+    return mosaic([thumbnail(each, signed=True) for each in filters], None if filters.ndim == 4 else 4)
+
+
+def filters_of(network: nn.Module) -> Iterator[np.ndarray]:
     """Each convolution's filters. A 1×1 layer behind a whitening is given as the patches that its units match."""
     for before, module in pairwise(network.modules()):
         if isinstance(module, CompetitiveConv | Convolution):
@@ -44,22 +58,3 @@ def _filters(network: nn.Module) -> Iterator[np.ndarray]:
                 )
                 filters = patches.reshape(len(filters), *whitening.shape[1:])
             yield filters
-
-
-def _coloured(filters: np.ndarray) -> np.ndarray:
-    """(filters, height, width, 3) from 0 to 1, with zero as grey. More than three channels are summed in thirds."""
-    if filters.shape[1] < 3:
-        colours = filters.sum(1, keepdims=True).repeat(3, axis=1)
-    else:
-        colours = np.stack([third.sum(1) for third in np.array_split(filters, 3, axis=1)], axis=1)
-    peaks = np.abs(colours).max(axis=(1, 2, 3), keepdims=True)
-    return np.moveaxis(0.5 + 0.5 * colours / np.maximum(peaks, 1e-30), 1, -1)
-
-
-def mosaic(filters: np.ndarray) -> np.ndarray:
-    """(filters, channels, height, width) as one colour picture."""
-    tiles = _coloured(filters)
-    columns = math.ceil(math.sqrt(len(tiles)))
-    rows = math.ceil(len(tiles) / columns)
-    tiles = np.pad(tiles, [(0, rows * columns - len(tiles)), (0, 1), (0, 1), (0, 0)], constant_values=1)
-    return tiles.reshape(rows, columns, *tiles.shape[1:]).swapaxes(1, 2).reshape(rows * tiles.shape[1], -1, 3)

@@ -1,8 +1,6 @@
 """The supervised stage of the fast backpropagation recipes: Muon for the filters, and Adam for the rest."""
 
 import math
-from collections.abc import Iterator
-from contextlib import contextmanager
 
 import numpy as np
 import torch
@@ -27,15 +25,6 @@ WARM_UP, COOL_DOWN = 0.03, 0.8
 SETTLING_SAMPLES = 4000
 
 
-@contextmanager
-def global_seed(random: np.random.Generator, device: torch.device) -> Iterator[None]:
-    """torch's dropout layers draw from the global generator alone. This lends it, seeded from ours."""
-    with torch.random.fork_rng([device] if device.type == "cuda" else []):
-        generator = torch.cuda.default_generators[device.index] if device.type == "cuda" else torch.default_generator
-        generator.manual_seed(int(random.integers(2**63)))
-        yield
-
-
 def backpropagate(
     model: Model,
     settings: Backprop,
@@ -55,15 +44,15 @@ def backpropagate(
     optimisers = _optimisers(model, settings)
     rates = [group["lr"] for optimiser in optimisers for group in optimiser.param_groups]
     watched = test and test.subset(np.arange(0, len(test), math.ceil(len(test) / MOST_WATCHED)))
-    curve = Curve(model.notes, steps, CURVE_POINTS, watched and (lambda: model.watched_error(watched)))
+    curve = Curve(model.notes, steps, CURVE_POINTS, (lambda: model.watched_error(watched)) if watched else None)
     for step in checkpoints.steps(steps, description, batches, curve, *optimisers, keep_end=True):
         groups = [group for optimiser in optimisers for group in optimiser.param_groups]
         for group, rate in zip(groups, rates, strict=True):
             group["lr"] = rate * min((step + 1) / steps / WARM_UP, 1, (1 - step / steps) / COOL_DOWN)
         rows = next(batches)
         x = _channels_last(warp(model.inputs(data.samples[rows], random), model.recipe.input, random))
-        with torch.enable_grad(), global_seed(random, model.device):
-            logits = model.readout(model.network.train()(x))
+        with torch.enable_grad():
+            logits = model.readout(model.learning(random)(x))
             F.cross_entropy(logits, labels[rows], label_smoothing=settings.smoothing).backward()
         _commit(model, settings.rate * settings.commitment * step / steps)
         for optimiser in optimisers:
@@ -92,8 +81,8 @@ def _commit(model: Model, share: float) -> None:
     back and forth to the last step (Nagel et al. 2022)."""
     for layer in model.modules() if share else ():
         if (keeper := keepers(layer).get("weight")) and isinstance(keeper.constraint, Levels | Chain):
-            target = keeper.constraint.inverse(layer.weight)
-            free(layer).lerp_(target, min(share, 1))
+            target = keeper.constraint.inverse(keeper.weight(theta := free(layer)))
+            theta.lerp_(target, min(share, 1))
 
 
 def _channels_last(batch: Tensor) -> Tensor:

@@ -29,7 +29,7 @@ class Checkpoints:
 
     def __init__(self, path: Path | None = None) -> None:
         self.path, self.stage, self.due = path, 0, time.monotonic() + SECONDS
-        self.saved = _read(path) if path and path.exists() else {"stage": -1}
+        self.saved: dict[str, Any] = _read(path) if path and path.exists() else {"stage": -1}
 
     def follow(self, model: Model) -> None:
         """Puts `model` in every checkpoint, after bringing it to where the last one left it."""

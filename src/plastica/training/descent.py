@@ -1,8 +1,8 @@
 """The supervised stage of the papers' recipes: plain SGD on the readout, and on any layers that backpropagate."""
 
 from collections.abc import Iterable
-from contextlib import nullcontext
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import torch
@@ -13,7 +13,6 @@ from plastica.data.storage import allocate, slices
 from plastica.kernels import Map, Sparse
 from plastica.readout.softmax import descend
 from plastica.recipes.schema import Softmax
-from plastica.training.backprop import global_seed
 from plastica.training.batches import Shuffled
 from plastica.training.checkpoints import Checkpoints
 from plastica.training.curves import Curve
@@ -40,8 +39,8 @@ class _Features:
         return model.features_of(samples, random)
 
 
-def _gather(batches: Iterable[tuple[slice, Map]], samples: int) -> Sparse | np.ndarray:
-    arrays: list[np.ndarray] = []
+def _gather(batches: Iterable[tuple[slice, Map]], samples: int) -> Any:
+    arrays: list[Any] = []
     for rows, features in batches:
         parts = [features.index, features.starts] if isinstance(features, Sparse) else [features.numpy(force=True)]
         arrays = arrays or [allocate((samples, part.shape[1]), part.dtype) for part in parts]
@@ -72,23 +71,23 @@ def train_softmax(
     weights = [weight for weight in model.network.parameters() if weight.requires_grad]
     if weights and checkpoints.fresh and not keepers(model.readout):
         model.readout.weight.copy_(torch.from_numpy(random.normal(0, model.width**-0.5, model.readout.weight.shape)))
-    curve = Curve(model.notes, settings.steps, CURVE_POINTS, watched and (lambda: _error(model.eval(), watched)))
+    curve = Curve(
+        model.notes, settings.steps, CURVE_POINTS, (lambda: _error(model.eval(), watched)) if watched else None
+    )
     batches = Shuffled(len(data), settings.batch, random)
     for step in checkpoints.steps(
         settings.steps, "Backpropagating" if weights else "Fitting the readout", batches, curve
     ):
         rows, rate = next(batches), _rate(settings, step)
         if weights:
-            model.network.train()
-        with torch.enable_grad(), global_seed(random, model.device) if weights else nullcontext():
+            model.learning(random)
+        with torch.enable_grad():
             logits = descend(model.readout, features.take(rows, random), labels[rows], rate, settings.dropout, random)
         for weight in weights:
             weight.detach().sub_(weight.grad, alpha=rate)  # type: ignore[arg-type]
             weight.grad = None
         curve.add(step, logits, labels[rows])
     model.eval()
-    if watched:
-        model.notes["accuracy"] = 1 - model.notes["curve"][-1]["test"]
 
 
 @torch.no_grad()

@@ -4,7 +4,7 @@ import copy
 import hashlib
 import math
 from itertools import islice
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,14 +12,25 @@ from plastica.data import Dataset
 from plastica.errors import InputError
 from plastica.nn import CompetitiveConv, Whitening
 from plastica.nn.lessons import stages
+from plastica.readout.tasks import Task, task_of
+from plastica.recipes.constraint_names import NONE
 from plastica.recipes.schema import Recipe, Ridge, Softmax
 from plastica.recipes.sizing import sized
 from plastica.training.backprop import backpropagate
 from plastica.training.batches import Shuffled, mixed_batch
 from plastica.training.checkpoints import Checkpoints
+from plastica.training.costs import check_memory
 from plastica.training.descent import train_softmax
 from plastica.training.model import Model
 from plastica.training.regression import ClassWeight, RidgeTrainer
+from plastica.training.scoring import Answers
+
+
+class Fitted(NamedTuple):
+    model: Model
+    trainer: RidgeTrainer | None
+    """It can take more labels."""
+    tested: Answers | None
 
 
 def fit(
@@ -32,27 +43,26 @@ def fit(
     device: str = "cpu",
     class_weight: ClassWeight = None,
     checkpoints: Checkpoints | None = None,
-) -> tuple[Model, RidgeTrainer | None]:
-    """A trained model, from a recipe or on another model's features, and the trainer that can take more labels.
+) -> Fitted:
+    """Train a model, from a recipe or on another model's features.
 
-    Nothing is learned from `test`; the accuracy on it goes to the model's notes.
+    Nothing is learned from `test`; the scores on it go to the model's notes.
     """
-    recipe, checkpoints = start if isinstance(start, Recipe) else start.recipe, checkpoints or Checkpoints()
-    if class_weight is not None and not isinstance(recipe.readout, Ridge):
+    sources, checkpoints = [data, *filter(None, [unlabelled])], checkpoints or Checkpoints()
+    model = blank(start, data, len(unlabelled or ()), seed).to(device)
+    if class_weight is not None and not isinstance(model.recipe.readout, Ridge):
         raise InputError("class weights need a ridge readout; use the default recipe, or leave class_weight out")
-    classes, sources = distinct_classes(data.required_labels(), data.source), [data, *filter(None, [unlabelled])]
-    if isinstance(start, Model):
-        model = _with_new_readout(start, classes, seed).to(device)
-    else:
-        model = untrained(start, sources, classes, seed, sum(map(len, sources))).to(device)
-    for other in filter(None, [*sources, test]):
-        model.inputs.check(other)
+    check_memory(model, len(data), len(unlabelled or ()))
     if test:
         model.encode(test)
+    if isinstance(start, Recipe):
+        model.inputs.fit(sources)
+    for other in filter(None, [*sources, test]):
+        model.inputs.check(other)
     model.notes = {"samples": len(data)} | ({"unlabelled": len(unlabelled)} if unlabelled else {})
     checkpoints.follow(model)
-    trainer = None
-    for place, part in enumerate(model.members() if recipe.members else [model], 1):
+    members, trainer = list(model.members()) if model.recipe.members else [], None
+    for place, part in enumerate(members or [model], 1):
         random, readout = np.random.default_rng(part.seed), part.recipe.readout
         if isinstance(start, Recipe):
             learn_features(part, sources, random, checkpoints)
@@ -63,29 +73,46 @@ def fit(
         elif isinstance(readout, Softmax):
             train_softmax(model, readout, data, test, random, checkpoints)
         else:
-            description = f"Member {place} of {len(recipe.members)}" if recipe.members else "Backpropagating"
+            description = f"Member {place} of {len(members)}" if members else "Backpropagating"
             backpropagate(part, readout, data, test, random, checkpoints, description)
     if not all(weight.isfinite().all() for weight in model.parameters()):
         raise InputError("training diverged to NaN; lower readout.rate")
-    if test and "accuracy" not in model.notes:
-        for part in [model, *(model.members() if recipe.members else ())]:
-            part.notes["accuracy"] = part.accuracy(test)
-    return model, trainer
+    if not test:
+        return Fitted(model, trainer, None)
+    for member in members:
+        member.notes["accuracy"] = member.accuracy(test)
+    model.notes |= (tested := Answers.of(model, test)).scores()
+    return Fitted(model, trainer, tested)
 
 
-def plan(
-    start: Recipe | Model, data: Dataset, test: Dataset | None, unlabelled: Dataset | None, seed: int
-) -> dict[str, Any]:
+def refit(model: Model, data: Dataset) -> Model:
+    """Another readout on the same features."""
+    return fit(model, data, seed=model.seed, device=str(model.device)).model
+
+
+def plan(start: Recipe | Model, sources: dict[str, Dataset | None], seed: int) -> dict[str, Any]:
     """All that decides a fit's result, as JSON."""
-    described: dict[str, Any] = {
-        "recipe": (start if isinstance(start, Recipe) else start.recipe).model_dump(),
-        "seed": seed,
-    }
+    recipe = start if isinstance(start, Recipe) else start.recipe
+    described: dict[str, Any] = {"recipe": recipe.model_dump(), "seed": seed}
     if isinstance(start, Model):
         weights = b"".join(tensor.numpy(force=True).tobytes() for tensor in start.network.state_dict().values())
         described["from"] = hashlib.sha256(weights).hexdigest()[:16]
-    sources = {"data": data, "unlabelled": unlabelled, "test": test}
     return described | {role: source.fingerprint() for role, source in sources.items() if source}
+
+
+def blank(start: Recipe | Model, data: Dataset, unlabelled: int, seed: int) -> Model:
+    """A model for `data`, with a readout that has learned nothing, and from a recipe with features that have not."""
+    labels = data.required_labels()
+    task: Task = task_of(labels)
+    classes = distinct_classes(labels, data.source) if task == "classification" else np.arange(labels.shape[1])
+    recipe = sized(start, data.shape, len(data) + unlabelled) if isinstance(start, Recipe) else start.recipe
+    if task != "classification" and not (isinstance(recipe.readout, Ridge) and recipe.readout.constraint == NONE):
+        raise InputError(f"a {task} task needs a ridge readout with no constraint; use the default recipe")
+    if isinstance(start, Recipe):
+        return Model(recipe, data.shape, classes, seed, task)
+    model = Model(recipe, start.inputs.shape, classes, seed, task)
+    model.inputs, model.network = copy.deepcopy(start.inputs), copy.deepcopy(start.network)
+    return model
 
 
 def distinct_classes(labels: np.ndarray, source: str) -> np.ndarray:
@@ -95,18 +122,20 @@ def distinct_classes(labels: np.ndarray, source: str) -> np.ndarray:
     return classes
 
 
-def untrained(recipe: Recipe, sources: list[Dataset], classes: np.ndarray, seed: int, samples: int | None) -> Model:
-    """A model sized for `samples` samples like those of `sources`, which also set its normalisation."""
-    model = Model(sized(recipe, sources[0].shape, samples), sources[0].shape, classes, seed)
-    model.inputs.fit(sources)
-    return model
-
-
-def fit_features(recipe: Recipe, data: Dataset, classes: np.ndarray, seed: int, device: str, whole: bool) -> Model:
+def fit_features(
+    recipe: Recipe,
+    data: Dataset,
+    classes: np.ndarray,
+    seed: int,
+    device: str,
+    whole: bool,
+    task: Task = "classification",
+) -> Model:
     """A model with no readout yet. Unless `data` is the `whole` set, it is sized for a large one."""
     if recipe.backpropagates:
         raise InputError("this recipe learns its features from labels; use a competitive one")
-    model = untrained(recipe, [data], classes, seed, len(data) if whole else None).to(device)
+    model = Model(sized(recipe, data.shape, len(data) if whole else None), data.shape, classes, seed, task).to(device)
+    model.inputs.fit([data])
     learn_features(model, [data], np.random.default_rng(seed), Checkpoints())
     return model
 
@@ -130,9 +159,3 @@ def keep_learning(model: Model, data: Dataset) -> None:
     batches = Shuffled(len(data), model.recipe.learning.batch, np.random.default_rng(model.seed))
     for rows in islice(batches, math.ceil(len(data) / batches.batch)):
         model.network.step(model.network.statistics(model.inputs(data.samples[rows], batches.random), layers))
-
-
-def _with_new_readout(donor: Model, classes: np.ndarray, seed: int) -> Model:
-    model = Model(donor.recipe, donor.inputs.shape, classes, seed)
-    model.inputs, model.network = copy.deepcopy(donor.inputs), copy.deepcopy(donor.network)
-    return model

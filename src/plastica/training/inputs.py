@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from plastica.data import Dataset
+from plastica.data import Dataset, Target
 from plastica.data.storage import spans
 from plastica.errors import InputError
 from plastica.kernels import Shape
@@ -13,6 +13,11 @@ from plastica.recipes.schema import Input
 RANGES = {np.dtype(np.uint8): 255, np.dtype(np.uint16): 65535}
 OTHER_SCALE = 32
 """Pictures this many times brighter than any seen in training are on another scale."""
+
+
+def target_for(settings: Input) -> Target:
+    """How to read files for a new fit."""
+    return Target((settings.size,) * 2 if settings.size else None, settings.longest_side)
 
 
 class Inputs(nn.Module):
@@ -68,8 +73,8 @@ class Inputs(nn.Module):
                 f"{data.source}: its samples have the shape {data.shape}, but the run was fitted on {self.shape}; "
                 "resize them, or fit a run on this shape"
             )
+        peak, fitted = data.peak * self._scale(data.samples.dtype), float(self.peak)
         if len(self.shape) > 2:
-            peak, fitted = data.peak * self._scale(data.samples.dtype), float(self.peak)
             too_bright = peak > OTHER_SCALE * max(fitted, 1)
             too_dark = fitted > OTHER_SCALE and 0 < peak <= 1 and data.samples.dtype.kind == "f"
             if too_bright or too_dark:

@@ -26,6 +26,7 @@ def describe(model: Model) -> dict[str, Any]:
         "seed": model.seed,
         "shape": model.inputs.shape,
         "dtype": model.inputs.dtype,
+        "task": model.task,
         "classes": model.classes.tolist(),
         "mirrored": model.mirrored,
         "layout": model.layout,
@@ -43,7 +44,13 @@ def restore(
         manifest = json.loads(text)
         if (written := manifest["format"]) <= FORMAT:
             recipe = Recipe.model_validate(manifest["recipe"])
-            model = kind(recipe, tuple(manifest["shape"]), np.array(manifest["classes"]), manifest["seed"])
+            model = kind(
+                recipe,
+                tuple(manifest["shape"]),
+                np.array(manifest["classes"]),
+                manifest["seed"],
+                manifest.get("task", "classification"),
+            )
             model.mirrored, model.layout, model.notes = manifest["mirrored"], manifest["layout"], manifest["notes"]
             if weights:
                 model.load_state_dict(weights())

@@ -1,4 +1,4 @@
-"""A whole classifier: input handling, feature layers and readout."""
+"""A whole predictor: input handling, feature layers and readout."""
 
 import math
 from collections.abc import Iterator
@@ -13,8 +13,10 @@ from plastica.data import Dataset, Target
 from plastica.data.storage import slices
 from plastica.errors import InputError
 from plastica.kernels import Map, Shape
+from plastica.nn.supervised import Dropout
 from plastica.progress import track, tracking
 from plastica.readout.linear import Committee, LinearReadout
+from plastica.readout.tasks import Task, answers, task_of
 from plastica.recipes import catalogue
 from plastica.recipes.builder import build
 from plastica.recipes.constraining import hold
@@ -26,37 +28,42 @@ CELLS_PER_BATCH = 200_000
 
 
 class Model(nn.Module):
-    """Everything that a run holds. `notes` are the facts of its training, for people to read."""
+    """Everything that a run holds. `classes` names its outputs, and `notes` are the facts of its training."""
 
-    def __init__(self, recipe: Recipe, shape: Shape, classes: np.ndarray, seed: int) -> None:
+    def __init__(
+        self, recipe: Recipe, shape: Shape, classes: np.ndarray, seed: int, task: Task = "classification"
+    ) -> None:
         super().__init__()
-        self.recipe, self.classes, self.seed = recipe, classes, seed
+        self.recipe, self.classes, self.seed, self.task = recipe, classes, seed, task
         self.notes: dict[str, Any] = {}
         self.mirrored = recipe.input.mirror == "always"
         """Whether a sample's features are averaged with its mirror image's."""
         self.layout: str | None = None
-        """The order of axes that an estimator was told its arrays have."""
+        """The order of axes that its arrays were said to have."""
         self.inputs = Inputs(recipe.input, shape)
-        self.network, self.width = build(recipe, self.inputs.output_shape, seed)
+        self.network, size = build(recipe, self.inputs.output_shape, seed)
+        size.reserve(size.channels * len(classes), 0)
+        self.width, self.products, self.values = size.channels, size.products, size.values
         self.readout: Any = self._new_readout()
         self.eval()
 
     def _new_readout(self) -> nn.Module:
         if self.recipe.members:
-            members = enumerate(catalogue.members(self.recipe))
-            shape = self.inputs.shape
-            return Committee(Model(member, shape, self.classes, self.seed + place).readout for place, member in members)
+            return Committee(member.readout for member in self._blank_members())
         constraint = self.recipe.readout.constraint if len(self.classes) else NONE
         readout = LinearReadout(self.width, len(self.classes), gain=constraint != NONE)
         hold(readout, constraint, torch.Generator().manual_seed(self.seed))
         return readout
 
+    def _blank_members(self) -> Iterator["Model"]:
+        for place, recipe in enumerate(catalogue.members(self.recipe)):
+            yield Model(recipe, self.inputs.shape, self.classes, self.seed + place)
+
     def members(self) -> Iterator["Model"]:
         """An ensemble's members, as models that share its weights. Their notes are among its own."""
         notes = self.notes.setdefault("members", [{} for _ in self.recipe.members])
-        for place, recipe in enumerate(catalogue.members(self.recipe)):
-            member = Model(recipe, self.inputs.shape, self.classes, self.seed + place).to(self.device)
-            member.inputs.load_state_dict(self.inputs.state_dict())
+        for place, member in enumerate(self._blank_members()):
+            member.to(self.device).inputs.load_state_dict(self.inputs.state_dict())
             member.network, member.readout = self.network[0][place], self.readout[place]  # type: ignore[index]
             member.notes = notes[place]
             yield member
@@ -67,8 +74,16 @@ class Model(nn.Module):
 
     @property
     def target(self) -> Target:
-        """How to read pictures for this model."""
-        return Target(size=self.inputs.shape[1:], channels=self.inputs.shape[0])
+        """How to read files for this model."""
+        return Target(size=self.inputs.shape[1:], channels=self.inputs.shape[0], layout=self.layout)
+
+    def learning(self, random: np.random.Generator) -> nn.Module:
+        """The network, ready for one step of backpropagation."""
+        generator = torch.Generator(self.device).manual_seed(int(random.integers(2**63)))
+        for module in self.network.train().modules():
+            if isinstance(module, Dropout):
+                module.generator = generator
+        return self.network
 
     def batches(self, samples: int) -> list[slice]:
         return slices(samples, min(1024, max(8, CELLS_PER_BATCH // math.prod(self.inputs.shape[1:]))))
@@ -82,36 +97,57 @@ class Model(nn.Module):
         for part in track(parts, description, len(parts)):
             yield part, self.features_of(data.samples[part if rows is None else rows[part]])
 
+    def all_features(self, data: Dataset) -> torch.Tensor:
+        """(samples, features)"""
+        features = torch.empty(len(data), self.width, device=self.device)
+        for rows, part in self.features(data):
+            features[rows] = kernels.dense(part)
+        return features
+
     def features_of(self, samples: np.ndarray, random: np.random.Generator | None = None) -> Map:
         """The features of one batch. With `random`, it gets the recipe's training crops and flips."""
-        features = self.network._features(self.inputs(samples, random))
-        if not self.mirrored:
-            return features
-        return kernels.backend(features).average(
-            features, self.network._features(self.inputs(samples[..., ::-1], random))
-        )
+        return self.views_of(samples, self.mirrored, random)[-1]
+
+    def views_of(self, samples: np.ndarray, mirror: bool, random: np.random.Generator | None = None) -> list[Map]:
+        """The plain features, and with `mirror` also their average with the mirror image's."""
+        views = [self.network._features(self.inputs(samples, random))]
+        if mirror:
+            flipped = self.network._features(self.inputs(samples[..., ::-1], random))
+            views.append(kernels.backend(flipped).average(views[0], flipped))
+        return views
 
     @torch.no_grad()
     def probabilities(self, data: Dataset) -> np.ndarray:
-        """(samples, classes)"""
+        """(samples, classes). A regression gives its numbers."""
         if not len(self.classes):
             raise InputError("this run has features but no readout; give it one with `plastica fit --from RUN`")
         self.inputs.check(data)
-        parts = track(batches := self.batches(len(data)), "Predicting", len(batches))
-        return torch.cat([self.probabilities_of(data.samples[part]) for part in parts]).numpy()
+        out, parts = np.empty((len(data), len(self.classes))), self.batches(len(data))
+        for part in track(parts, "Predicting", len(parts)):
+            out[part] = self.probabilities_of(data.samples[part]).numpy()
+        return out
 
     def probabilities_of(self, samples: np.ndarray) -> torch.Tensor:
-        return self.readout(self.features_of(samples)).cpu().double().softmax(1)
+        return answers(self.task, self.readout(self.features_of(samples)).cpu().double())
 
     def encode(self, data: Dataset) -> np.ndarray:
-        """Each sample's place in `classes`. Classes match by name."""
-        known = {key: place for place, name in enumerate(self.classes.tolist()) for key in (name, str(name))}
-        names, inverse = np.unique(data.required_labels(), return_inverse=True)
-        places = [known.get(name, known.get(str(name))) for name in names.tolist()]
-        if None in places:
+        """Each sample's place in `classes`, which match by name; or its row of labels or numbers."""
+        labels = data.required_labels()
+        if task_of(labels) != self.task or labels.shape[1:] not in ((), self.classes.shape):
             raise InputError(
-                f"{data.source}: the class {str(names[places.index(None)])!r} was not in the training data; "
-                "rename it, remove it, or fit again"
+                f"{data.source}: its labels, of shape {labels.shape}, "
+                f"do not suit a {self.task} run with {len(self.classes)} outputs; "
+                "give labels like those of the fit"
+            )
+        if labels.ndim > 1:
+            return labels
+        known = {key: place for place, name in enumerate(self.classes.tolist()) for key in (name, str(name))}
+        names, inverse = np.unique(labels, return_inverse=True)
+        places = [known.get(name, known.get(str(name))) for name in names.tolist()]
+        if new := [repr(str(name)) for name, place in zip(names, places, strict=True) if place is None]:
+            raise InputError(
+                f"{data.source}: the training data had no class {', '.join(new):.200}; rename it, remove it, "
+                "or fit again"
             )
         return np.array(places)[inverse]
 

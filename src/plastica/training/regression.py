@@ -1,21 +1,24 @@
 """The supervised stage of the ridge recipes."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from plastica.constraints.layers import keepers
 from plastica.data import Dataset
 from plastica.errors import InputError
-from plastica.kernels import backend, dense
+from plastica.kernels import dense
 from plastica.progress import tracking
 from plastica.readout import ridge
-from plastica.readout.calibration import sharpness
 from plastica.readout.constrained import obedient
+from plastica.readout.ridge import Fit
 from plastica.readout.self_training import most_unlabelled, self_train
-from plastica.readout.sums import RidgeSums
+from plastica.readout.sums import RidgeSums, Rows, lots_for
+from plastica.readout.tasks import calibrated
 from plastica.recipes.schema import Ridge
 from plastica.training.checkpoints import Checkpoints
 from plastica.training.model import Model
@@ -28,29 +31,71 @@ FEWEST_LABELS = 5
 class RidgeTrainer:
     """Takes labelled data in any number of parts, and solves for the model's readout when asked.
 
-    The first part decides whether mirror images help, and sets the class weights.
+    The first part decides whether mirror images help, and sets the class weights or the numbers' scale.
     """
 
     def __init__(self, model: Model, settings: Ridge, class_weight: ClassWeight = None) -> None:
         self.model, self.settings = model, settings
         self.class_weight = settings.class_weight if class_weight is None else class_weight
         self.sums = RidgeSums(model.width, len(model.classes), model.seed)
+        self.centre, self.spread = np.zeros(1), np.ones(1)
         self.solved = False
 
     def add(self, data: Dataset, checkpoints: Checkpoints | None = None) -> None:
-        model, labels, checkpoints = self.model, self.model.encode(data), checkpoints or Checkpoints()
+        model, checkpoints = self.model, checkpoints or Checkpoints()
         model.inputs.check(data)
-        if not self.sums.count:
-            self.weights = torch.tensor(
-                _class_weights(self.class_weight, model.classes, labels), dtype=torch.float32, device=model.device
-            )
-            if model.recipe.input.mirror == "validate" and checkpoints.fresh:
-                model.mirrored = self._mirror_helps(data, labels)
-        targets, parts = torch.from_numpy(labels).to(model.device), model.batches(len(data))
+        if first := not self.sums.count:
+            self.set_scales(data)
+        rows, parts = self.rows(data, self.sums.count), model.batches(len(data))
+        if first and self.tries_mirror and checkpoints.fresh:
+            trial = trial_rows(model.encode(data), np.random.default_rng(model.seed))
+            model.mirrored = bool(self.best(self.views(data, trial), rows.take(torch.from_numpy(trial)))[0])
         for step in checkpoints.steps(len(parts), "Computing features", self.sums):
-            own = targets[parts[step]]
-            self.sums.add(dense(model.features_of(data.samples[parts[step]])), own, self.weights[own])
+            self.sums.add(dense(model.features_of(data.samples[parts[step]])), *rows.take(parts[step])[1:])
         self.solved = False
+
+    def set_scales(self, data: Dataset) -> None:
+        model, labels = self.model, self.model.encode(data)
+        if model.task == "classification":
+            self.weights = _class_weights(self.class_weight, model.classes, labels)
+        elif model.task == "regression":
+            self.centre, self.spread = labels.mean(0), np.where(labels.std(0) > 0, labels.std(0), 1)
+
+    @property
+    def tries_mirror(self) -> bool:
+        return self.model.recipe.input.mirror == "validate" and len(self.model.inputs.shape) > 2
+
+    def rows(self, data: Dataset, earlier: int = 0) -> Rows:
+        """All but the features, for data that follows `earlier` samples."""
+        labels = self.model.encode(data)
+        weights = self.weights[labels] if labels.ndim == 1 else np.ones(len(data))
+        wanted = torch.from_numpy(
+            labels if labels.ndim == 1 else ((labels - self.centre) / self.spread).astype(np.float32)
+        )
+        lots = lots_for(data.clusters, self.model.seed + earlier)
+        return Rows(
+            *(
+                column.to(self.model.device)
+                for column in (torch.empty(len(data), 0), wanted, torch.from_numpy(weights).float(), lots)
+            )
+        )
+
+    def views(self, data: Dataset, places: np.ndarray) -> list[Tensor]:
+        """Those samples' features, in each form that the fit chooses from."""
+        model, mirror = self.model, self.tries_mirror or self.model.mirrored
+        batches = [model.views_of(data.samples[places[part]], mirror) for part in model.batches(len(places))]
+        views = [torch.cat(list(map(dense, view))) for view in zip(*batches, strict=True)]
+        return views if self.tries_mirror else views[-1:]
+
+    def best(self, views: list[Tensor], rows: Rows) -> tuple[int, ridge.Problem, Fit]:
+        """The view with the lowest leave-one-out error, with its fit. It takes the views over."""
+        trials = []
+        for place, x in enumerate(views):
+            sums = RidgeSums(x.shape[1], len(self.model.classes), self.model.seed)
+            sums.add(x, *rows[1:])
+            with tracking(None):
+                trials.append((place, problem := ridge.Problem(sums), ridge.solve(problem, self.settings.penalty)[0]))
+        return min(trials, key=lambda trial: trial[2].squared_error)
 
     def solve(self, unlabelled: Dataset | None = None) -> None:
         model, problem = self.model, ridge.Problem(self.sums)
@@ -61,39 +106,38 @@ class RidgeTrainer:
             rows = np.random.default_rng(model.seed).choice(len(unlabelled), size, replace=False)
             pool = (dense(features) for _, features in model.features(unlabelled, "Self-training", rows))
             fit, model.notes["self_training_rounds"] = self_train(self.sums, fit, pool, size)
-        if keeper := keepers(model.readout).get("weight"):
-            fit, model.readout.weight, gain = obedient(problem, fit, keeper.asked)
-        factor = sharpness(fit.held_out, fit.labels, fit.weights)
-        if keeper:
-            model.readout.gain.fill_(factor * gain)
+        fit, allowed, gain = self.finished(problem, fit)
+        if allowed is None:
+            model.readout.weight.copy_(fit.weight)
         else:
-            model.readout.weight.copy_(factor * fit.weight)
-        model.readout.bias.copy_(factor * fit.bias)
+            model.readout.weight = allowed
+            model.readout.gain.fill_(gain)
+        model.readout.bias.copy_(fit.bias)
         self.solved = True
+
+    def finished(self, problem: ridge.Problem, fit: Fit, plain: bool = False) -> tuple[Fit, Tensor | None, float]:
+        """Constrained and calibrated. Under a constraint, also the weights that obey it and their gain."""
+        allowed, gain = None, 1.0
+        if not plain and (keeper := keepers(self.model.readout).get("weight")):
+            fit, allowed, gain = obedient(problem, fit, keeper.asked)
+        fit, factor = calibrated(self.model.task, fit)
+        spread, centre = map(fit.bias.new_tensor, (self.spread, self.centre))
+        return replace(fit, weight=fit.weight * spread, bias=fit.bias * spread + centre), allowed, factor * gain
 
     def _worth_self_training(self, unlabelled: Dataset) -> bool:
         """Only where labels are few: beside the features, and beside the unlabelled samples."""
         pool = min(len(unlabelled), self.settings.self_training)
-        return not self.sums.gram and FEWEST_LABELS <= self.sums.count <= pool / 2
-
-    def _mirror_helps(self, data: Dataset, labels: np.ndarray) -> bool:
-        """Whether averaging each sample's features with its mirror image's lowers the leave-one-out error."""
-        if len(data.shape) < 3:
+        if self.sums.gram or self.model.task != "classification":
             return False
-        model, rows = self.model, _trial_rows(labels, np.random.default_rng(self.model.seed))
-        trials = [RidgeSums(model.width, len(model.classes), model.seed) for _ in range(2)]
-        for part in model.batches(len(rows)):
-            samples, own = data.samples[rows[part]], torch.from_numpy(labels[rows[part]]).to(model.device)
-            plain, mirror = (dense(model.network._features(model.inputs(x))) for x in (samples, samples[..., ::-1]))
-            trials[1].add(backend(plain).average(plain, mirror), own, self.weights[own])
-            trials[0].add(plain, own, self.weights[own])
-        with tracking(None):
-            errors = [ridge.solve(sums)[0].squared_error for sums in trials]
-        return errors[1] < errors[0]
+        return (
+            len(torch.cat([rows.lots for rows in self.sums.pending]).unique()) >= FEWEST_LABELS
+            and self.sums.count <= pool / 2
+        )
 
 
-def _trial_rows(labels: np.ndarray, random: np.random.Generator) -> np.ndarray:
+def trial_rows(labels: np.ndarray, random: np.random.Generator) -> np.ndarray:
     """A trial's rows: as many from each class, and at least ten, so that leave-one-out has something to go on."""
+    labels = labels if labels.ndim == 1 else np.zeros(len(labels))
     order = random.permutation(len(labels))
     order = order[np.argsort(labels[order], kind="stable")]
     rank = np.arange(len(order)) - np.searchsorted(labels[order], labels[order])
@@ -112,4 +156,4 @@ def _class_weights(class_weight: ClassWeight, classes: np.ndarray, labels: np.nd
         )
     if unknown := set(class_weight) - set(classes.tolist()):
         raise InputError(f"class_weight names {unknown.pop()!r}, which is no class; use the labels as they are in y")
-    return np.array([class_weight.get(name, 1) for name in classes.tolist()])
+    return np.array([class_weight.get(name, 1) for name in classes.tolist()], float)

@@ -11,7 +11,8 @@ from plastica.training.model import Model
 
 MANIFEST, WEIGHTS, UNFINISHED = "run.json", "weights.safetensors", "unfinished"
 PICTURES = ("filters.png", "wins.png", "errors.png")
-FILES = (MANIFEST, WEIGHTS, *PICTURES)
+REPORT, LABEL_NEXT = "report.html", "label-next.csv"
+FILES = (MANIFEST, WEIGHTS, REPORT, LABEL_NEXT, *PICTURES)
 
 
 def write(model: Model, folder: Path) -> None:

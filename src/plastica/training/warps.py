@@ -39,4 +39,5 @@ def _shifted(batch: Tensor, share: float, random: np.random.Generator) -> Tensor
     for axis, side in enumerate(batch.shape[2:], 2):
         windows = windows.unfold(axis, side, 1)
     starts = torch.from_numpy(random.integers(2 * reach + 1, size=(len(batch), len(reach))))
-    return windows[(torch.arange(len(batch)), slice(None), *starts.T)]
+    places: tuple[Tensor | slice, ...] = (torch.arange(len(batch)), slice(None), *starts.T)
+    return windows[places]

@@ -4,7 +4,6 @@ Work happens in RUN/unfinished. The finished files move up one by one, run.json 
 """
 
 import json
-import os
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -14,9 +13,9 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from plastica.errors import InputError
-from plastica.files import flush, staged
+from plastica.files import digest, flush, staged
 from plastica.training.checkpoints import Checkpoints
-from plastica.training.runs import FILES, MANIFEST, UNFINISHED
+from plastica.training.runs import FILES, LABEL_NEXT, MANIFEST, UNFINISHED
 
 LOCK, PLAN, CHECKPOINT = "lock", "plan.json", "checkpoint.safetensors"
 LITTER = {".DS_Store", "Thumbs.db", "desktop.ini"}
@@ -64,7 +63,8 @@ class Workspace:
         if earlier != plan:
             difference = next(_differences(earlier, plan, "")) if earlier else "the run does not record how it was made"
             raise InputError(
-                f"{self.run}: it is another fit ({difference}); repeat its command, or start anew with --overwrite alone"
+                f"{self.run}: it is another fit ({difference}); repeat its command, "
+                "or start anew with --overwrite alone"
             )
 
     def check_vacant(self) -> None:
@@ -72,19 +72,19 @@ class Workspace:
             raise InputError(f"{self.run}: it is a file; name a new folder for the run")
         if self.run.resolve() == Path.cwd():
             raise InputError(f"{self.run}: it is the current folder; name a new folder for the run")
-        names = set(os.listdir(self.run)) - LITTER if self.run.exists() else set()
-        working = (
-            UNFINISHED in names and self.work.is_dir() and ((self.work / LOCK).exists() or not os.listdir(self.work))
-        )
-        ours = (
-            {*FILES, *[UNFINISHED] * working}
-            if MANIFEST in names or (self.work / PLAN).exists()
-            else {UNFINISHED}
-            if working
-            else set()
-        )
+        names = {entry.name for entry in self.run.iterdir()} - LITTER if self.run.exists() else set()
+        ours = set(FILES) if MANIFEST in names or (self.work / PLAN).exists() else set()
+        if self.work.is_dir() and ((self.work / LOCK).exists() or not any(self.work.iterdir())):
+            ours.add(UNFINISHED)
         if others := sorted(names - ours):
             raise InputError(f"{self.run}: it holds {others[0]}, which is no part of a run; name a new or empty folder")
+        if self.overwrite and {MANIFEST, LABEL_NEXT} <= names:
+            written = _read(self.run / MANIFEST).get("notes", {}).get("label_next")
+            if digest(self.run / LABEL_NEXT) != written:
+                raise InputError(
+                    f"{self.run / LABEL_NEXT}: it has been edited, and would be lost; move it out of the run, "
+                    "or name a new folder"
+                )
         if self.resume or self.overwrite:
             return
         if MANIFEST in names:
@@ -132,7 +132,7 @@ def _read(path: Path) -> dict[str, Any]:
     try:
         return json.loads(path.read_bytes())
     except ValueError as error:
-        raise InputError(f"{path}: it is damaged ({error}); start anew with --overwrite alone") from error
+        raise InputError(f"{path}: it is damaged ({error}); delete the run, or name a new folder") from error
 
 
 def _differences(earlier: Any, now: Any, key: str) -> Iterator[str]:

@@ -1,0 +1,174 @@
+"""The commands that take training data: demo, inspect and fit."""
+
+import tempfile
+import time
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from plastica.cli import output
+from plastica.cli.paths import check_output
+from plastica.data import Target
+from plastica.data.job import Job, Sources, gather
+from plastica.data.storage import MOST_BYTES_IN_MEMORY
+from plastica.errors import InputError
+from plastica.progress import note
+from plastica.recipes import catalogue
+from plastica.recipes.schema import Recipe
+from plastica.training import costs, fitting, runs
+from plastica.training.checkpoints import Checkpoints
+from plastica.training.devices import usable
+from plastica.training.inputs import target_for
+from plastica.training.model import Model
+from plastica.training.validation import cross_validate
+from plastica.training.workspace import Workspace, claim
+
+UNPRINTED = "curve", "penalty", "plan", "members", "label_next", "skipped"
+IMBALANCE = 4
+
+
+@dataclass(frozen=True)
+class Choice:
+    """The command line's arguments about the network."""
+
+    recipe: str | None
+    settings: list[str]
+    layout: str | None = None
+    donor: Path | None = None
+
+    def start(self) -> tuple[Recipe | Model, Target]:
+        if not self.donor:
+            recipe = catalogue.load(self.recipe or catalogue.DEFAULT, self.settings)
+            return recipe, replace(target_for(recipe.input), layout=self.layout)
+        if self.recipe or not all(change.strip().startswith(("readout", "input.mirror")) for change in self.settings):
+            raise InputError(
+                "--from keeps the run's features; leave out --recipe, and --set only readout keys or input.mirror"
+            )
+        donor = runs.read(self.donor)
+        if donor.recipe.backpropagates:
+            raise InputError(
+                f"{self.donor}: its features were learned from its labels; use --from with a competitive run"
+            )
+        donor.recipe = catalogue.revise(donor.recipe.model_dump(), self.settings, str(self.donor))
+        return donor, replace(donor.target, layout=self.layout or donor.layout)
+
+
+def demo(path: Path | None, overwrite: bool) -> None:
+    from plastica.data.digits import demo_digits
+
+    started, (training, test) = time.perf_counter(), demo_digits()
+    path = path or Path(tempfile.mkdtemp(prefix="plastica-demo-"))
+    with output.progress() as notes, claim(path, overwrite) as space:
+        job = Job(training, None, test, {}, {})
+        model = _make(space, catalogue.load(catalogue.DEFAULT), job, Sources(path), notes, Checkpoints(), {})
+    _summarise(model, path, started, as_json=False)
+    print("Open the report in a browser. Next: plastica fit YOUR_PICTURES -o run")
+
+
+def inspect(sources: Sources, choice: Choice, sheet: Path | None, as_json: bool) -> None:
+    from plastica.report.survey import contact_sheet, survey
+
+    started, (start, target) = time.perf_counter(), choice.start()
+    if sheet:
+        check_output(sheet, [".png"], sources.paths)
+        if sheet.exists():
+            raise InputError(f"{sheet}: it exists, and may be a picture of yours; remove it, or give another name")
+    with output.progress():
+        job = gather(replace(sources, skip_bad=True), target)
+        reading, facts = time.perf_counter() - started, survey(job)
+        contact_sheet(job, sheet := sheet or Path(tempfile.mkdtemp(prefix="plastica-")) / "contact-sheet.png")
+        try:
+            facts |= _needs(start, job, reading)
+        except InputError as error:
+            note(f"fit would stop: {error}")
+    output.result(facts | {"contact_sheet": str(sheet), "seconds": round(time.perf_counter() - started, 1)}, as_json)
+
+
+def _needs(start: Recipe | Model, job: Job, reading: float) -> dict[str, Any]:
+    """Data with no labels yet is costed as if it had them all."""
+    data = job.training or next(iter(job.parts().values()))
+    data = data if job.training else replace(data, labels=np.arange(len(data)) % 2)
+    counts = len(data), len(job.unlabelled or ()) if job.training else 0
+    model = fitting.blank(start, data, counts[1], seed=0)
+    for part in job.parts().values():
+        _ = part.peak
+    costs.check_memory(model, *counts)
+    if job.test:
+        model.encode(job.test)
+    held = sum(
+        min(part.samples.size * part.samples.dtype.itemsize, MOST_BYTES_IN_MEMORY) for part in job.parts().values()
+    )
+    memory = costs.LIBRARIES + held + costs.memory(model, *counts)
+    return {
+        "fit_seconds": round(reading + costs.seconds(model, data, *counts)),
+        "fit_memory_gb": round(memory / 1e9, 1),
+    }
+
+
+def fit(
+    sources: Sources, choice: Choice, path: Path, seed: int, device: str, overwrite: bool, resume: bool, as_json: bool
+) -> None:
+    started, (start, target), device = time.perf_counter(), choice.start(), usable(device)
+    check_output(path, None, sources.paths)
+    if sources.test and sources.unlabelled and sources.test.resolve().is_relative_to(sources.unlabelled.resolve()):
+        raise InputError(f"{sources.test}: it is also given as unlabelled data, so it is no fair test; keep them apart")
+    with output.progress() as notes, claim(path, overwrite, resume) as space:
+        job = gather(sources, target).without_leaks()
+        job.labelled(sources.data)
+        plan = fitting.plan(start, {"data": job.training, "unlabelled": job.unlabelled, "test": job.test}, seed)
+        if space.is_done(plan):
+            note(f"{path}: this fit has finished already")
+            model = runs.read(path)
+        else:
+            model = _make(
+                space, start, job, sources, notes, space.begin(plan), {"plan": plan}, seed, device, target.layout
+            )
+    _summarise(model, path, started, as_json)
+
+
+def _make(
+    space: Workspace,
+    start: Recipe | Model,
+    job: Job,
+    sources: Sources,
+    notes: list[str],
+    checkpoints: Checkpoints,
+    record: dict[str, Any],
+    seed: int = 0,
+    device: str = "cpu",
+    layout: str | None = None,
+) -> Model:
+    from plastica import report
+
+    training = job.labelled(sources.data)
+    model, trainer, answers = fitting.fit(
+        start, training, job.test, job.unlabelled, seed=seed, device=device, checkpoints=checkpoints
+    )
+    if not job.test and (answers := cross_validate(model, trainer, training)):
+        model.notes |= {f"cv_{name}": score for name, score in answers.scores().items()}
+    if trainer and model.task == "classification" and trainer.class_weight == "equal":
+        counts = np.bincount(model.encode(training))
+        if counts.max() > IMBALANCE * counts.min():
+            note(
+                "the classes differ greatly in size; to find more of the rare ones, --set readout.class_weight=balanced"
+            )
+    del trainer
+    model.layout = layout
+    model.notes |= record | ({"skipped": job.skipped} if job.skipped else {})
+    with space.finishing() as folder:
+        report.draw(model, folder, job, answers, notes, sources.columns.group)
+        runs.write(model, folder)
+    return model
+
+
+def _summarise(model: Model, path: Path, started: float, as_json: bool) -> None:
+    facts = {"run": str(path), "classes": len(model.classes), "features": model.width}
+    facts |= {name: value for name, value in model.notes.items() if name not in UNPRINTED}
+    if scores := [member["accuracy"] for member in model.notes.get("members", ()) if "accuracy" in member]:
+        facts["member_accuracies"] = scores
+    if skipped := model.notes.get("skipped"):
+        facts["skipped"] = list(skipped)
+    facts |= {"report": str(path / runs.REPORT), "seconds": round(time.perf_counter() - started, 1)}
+    output.result(facts, as_json)

@@ -1,0 +1,121 @@
+"""The commands that take a run: evaluate, predict, embed and export."""
+
+import sys
+import time
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import chain
+from pathlib import Path
+
+import numpy as np
+
+from plastica import data, export
+from plastica.cli import output
+from plastica.cli.paths import check_output
+from plastica.data import Dataset, sheets
+from plastica.data.job import Sources, held_out, only_labelled, with_table
+from plastica.errors import InputError
+from plastica.files import staged
+from plastica.kernels import dense
+from plastica.progress import note
+from plastica.training import runs
+from plastica.training.devices import usable
+from plastica.training.model import Model
+from plastica.training.scoring import Answers
+
+HEADINGS = ["sample", "label", "confidence"]
+
+
+def _read(model: Model, paths: list[Path], layout: str | None, skip_bad: bool) -> Dataset:
+    found = data.read_many(paths, replace(model.target, layout=layout or model.layout), skip_bad)
+    for file, cause in found.skipped.items():
+        note(f"{file} is skipped ({cause})")
+    return found
+
+
+def _scored(model: Model, sources: Sources, layout: str | None, split: str | None) -> Dataset:
+    (found,) = with_table([_read(model, [sources.data], layout, sources.skip_bad)], sources.labels, sources.columns)
+    return only_labelled(held_out(found, split))
+
+
+def evaluate(run: Path, sources: Sources, layout: str | None, split: str | None, device: str, as_json: bool) -> None:
+    started = time.perf_counter()
+    with output.progress():
+        model = export.read(run).to(usable(device))
+        dataset = _scored(model, sources, layout, split)
+        facts = {"samples": len(dataset)} | Answers.of(model, dataset).scores()
+    output.result(facts | {"seconds": round(time.perf_counter() - started, 1)}, as_json)
+
+
+def predict(
+    run: Path,
+    sources: list[Path],
+    path: Path | None,
+    layout: str | None,
+    split: str | None,
+    skip_bad: bool,
+    device: str,
+) -> None:
+    if path:
+        check_output(path, [".csv"], sources)
+        _check_replaceable(path)
+    with output.progress():
+        model = export.read(run).to(usable(device))
+        dataset = _read(model, sources, layout, skip_bad)
+        dataset = held_out(dataset, split) if split else dataset
+        rows = chain([HEADINGS], _predictions(model, dataset, model.probabilities(dataset)))
+    if path is None:
+        sheets.write(sys.stdout, rows)
+        return
+    with staged(path) as new, new.open("w", encoding="utf-8", errors="surrogateescape", newline="") as file:
+        sheets.write(file, rows)
+
+
+def _check_replaceable(path: Path) -> None:
+    """Earlier predictions are replaced, but never a table of labels."""
+    if path.is_file():
+        with path.open("rb") as file:
+            if (first := file.readline(200).strip()) and not first.startswith(",".join(HEADINGS).encode()):
+                raise InputError(f"{path}: it holds something other than predictions; remove it, or give another name")
+
+
+def _predictions(model: Model, dataset: Dataset, outputs: np.ndarray) -> Iterator[list[str]]:
+    """Several labels or numbers are joined by semicolons. The confidence of several labels is the least sure one's."""
+    for row, own in enumerate(outputs):
+        if model.task == "classification":
+            label, confidence = str(model.classes[own.argmax()]), f"{own.max():.4f}"
+        elif model.task == "multi-label":
+            label, confidence = ";".join(map(str, model.classes[own > 0.5])), f"{np.maximum(own, 1 - own).min():.4f}"
+        else:
+            label, confidence = ";".join(f"{number:.7g}" for number in own), ""
+        yield [dataset.name(row), label, confidence]
+
+
+def embed(
+    run: Path, sources: list[Path], path: Path, layout: str | None, split: str | None, skip_bad: bool, device: str
+) -> None:
+    check_output(path, [".npy"], sources)
+    with output.progress():
+        model = export.read(run).to(usable(device))
+        dataset = _read(model, sources, layout, skip_bad)
+        dataset = held_out(dataset, split) if split else dataset
+        with staged(path) as new, new.open("wb") as file:
+            header = {"descr": np.dtype(np.float32).str, "fortran_order": False, "shape": (len(dataset), model.width)}
+            np.lib.format.write_array_header_1_0(file, header)
+            for _, features in model.features(dataset):
+                file.write(dense(features).contiguous().numpy(force=True).data)
+
+
+def export_run(run: Path, path: Path, test: Sources | None, as_json: bool) -> None:
+    check_output(path, export.SUFFIXES, [])
+    if path.name == runs.WEIGHTS and (path.parent / runs.MANIFEST).exists():
+        raise InputError(f"{path}: it holds a run's own weights; give the export another name")
+    with output.progress():
+        model = runs.read(run)
+        dataset = _scored(model, test, None, None) if test else None
+        with staged(path) as new:
+            export.write(model, new)
+            facts = export.compare(model, export.read(new), dataset)
+        if not test:
+            note("the file was checked on noise; --test DATA gives its accuracy")
+    output.result({"file": str(path), "bytes": path.stat().st_size} | export.contents(model) | facts, as_json)

@@ -1,0 +1,35 @@
+"""STL-10's binary files: 96×96 colour pictures stored column by column, and one label byte from 1 to 10 for each."""
+
+from pathlib import Path
+
+import numpy as np
+
+from plastica.data.dataset import Dataset, from_splits
+from plastica.data.storage import Stored, mapped
+from plastica.errors import InputError
+
+CLASSES = np.array(["airplane", "bird", "car", "cat", "deer", "dog", "horse", "monkey", "ship", "truck"])
+FILES = {"train": "train_X.bin", "test": "test_X.bin", "unlabelled": "unlabeled_X.bin"}
+SHAPE = 3, 96, 96
+
+
+def is_stl(path: Path) -> bool:
+    return (path / FILES["train"]).is_file() if path.is_dir() else path.name.endswith("_X.bin")
+
+
+def read_stl(path: Path) -> Dataset:
+    if not path.is_dir():
+        return _read(path)
+    return from_splits(
+        {split: _read(path / name) for split, name in FILES.items() if (path / name).is_file()}, str(path)
+    )
+
+
+def _read(path: Path) -> Dataset:
+    count, rest = divmod(path.stat().st_size, int(np.prod(SHAPE)))
+    beside = path.with_name(path.name.replace("_X.bin", "_y.bin"))
+    labels = np.fromfile(beside, np.uint8) if beside.is_file() else None
+    if rest or (labels is not None and (len(labels) != count or not np.isin(labels, range(1, 11)).all())):
+        raise InputError(f"{path}: it or its labels file is not a whole file of STL-10; fetch them again")
+    pictures = mapped(Stored(path.open("rb"), (count, *SHAPE), np.uint8), lambda rows: rows.swapaxes(2, 3))
+    return Dataset(pictures, None if labels is None else CLASSES[labels - 1], source=str(path))

@@ -1,0 +1,115 @@
+"""The run's features beside random filters and raw values, under one readout, on one capped subset."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from plastica.data import Dataset
+from plastica.recipes.schema import Ridge
+from plastica.training import fitting
+from plastica.training.checkpoints import Checkpoints
+from plastica.training.model import Model
+from plastica.training.regression import RidgeTrainer
+from plastica.training.scoring import Answers
+from plastica.training.validation import NEVER, fold_outputs, folds_for
+
+PRODUCTS = 3e10
+"""Multiplications for the features of one subset, so that a report takes a few seconds."""
+SHARE = 0.02
+"""Or this share of the samples, where that is more."""
+FEWEST, MOST = 250, 1500
+MOST_RAW_VALUES = 2**14
+CURVE_POINTS = 5
+
+
+@dataclass(frozen=True)
+class Comparison:
+    samples: int
+    tested: int
+    """Of test samples; 0 stands for cross-validation."""
+    methods: dict[str, dict[str, Any]]
+    """The scores of each."""
+    curves: dict[str, list[tuple[int, dict[str, Any]]]]
+    """For each method, the scores by number of labels."""
+    data: Dataset
+    features: Tensor
+
+
+def affordable(model: Model, samples: int) -> int:
+    """How many samples a part of the report may look at. No clock decides, so reports repeat."""
+    return int(np.clip(max(PRODUCTS / max(1, model.products) / (1 + model.mirrored), SHARE * samples), FEWEST, MOST))
+
+
+def in_turns(labels: np.ndarray, random: np.random.Generator) -> np.ndarray:
+    """A random order in which any start has the classes in their usual shares, after two of each."""
+    labels = labels if labels.ndim == 1 else np.zeros(len(labels), int)
+    order = np.lexsort([random.random(len(labels)), labels])
+    rank = np.arange(len(order)) - labels[order].searchsorted(labels[order])
+    return order[np.argsort(np.where(rank < 2, rank - 2, rank / np.bincount(labels)[labels[order]]), kind="stable")]
+
+
+def compare(model: Model, training: Dataset, test: Dataset | None, pool: list[Dataset]) -> Comparison:
+    """`pool` is all that the features learned from."""
+    random, cap = np.random.default_rng(model.seed), affordable(model, sum(map(len, pool)))
+    seen = training.subset(np.sort(in_turns(model.encode(training), random)[: cap * 2 // 3 if test else cap]))
+    unseen = test and test.subset(np.sort(in_turns(model.encode(test), random)[: cap - len(seen)]))
+    parts = [seen, *filter(None, [unseen])]
+    trainer = RidgeTrainer(
+        model, Ridge(type="ridge", class_weight=getattr(model.recipe.readout, "class_weight", "equal"))
+    )
+    trainer.set_scales(seen)
+    truth, rows = np.concatenate([model.encode(part) for part in parts]), trainer.rows(seen)
+    folds = np.repeat([NEVER, 0], [len(seen), len(unseen)]) if unseen else folds_for(truth, seen.clusters, model.seed)
+    scored = unseen or (seen.subset(folds != NEVER) if len(np.unique(truth[folds != NEVER], axis=0)) > 1 else None)
+    order = in_turns(truth[: len(seen)], random)
+
+    def scores(x: Tensor, share: float) -> tuple[int, dict[str, Any]]:
+        outputs = np.zeros((len(truth), len(model.classes)))
+        for fold in np.unique(folds[folds != NEVER]):
+            taught, held = order[folds[order] != fold], np.flatnonzero(folds == fold)
+            taught = taught[: max(2, math.ceil(share * len(taught)))]
+            outputs[held] = fold_outputs(trainer, [x], rows, taught, held, plain=True)
+        return len(taught), Answers(scored or seen, truth[folds != NEVER], outputs[folds != NEVER]).scores()
+
+    learned = torch.cat([model.all_features(part) for part in parts])
+    if not scored:
+        return Comparison(len(seen), 0, {}, {}, seen, learned)
+    # Features that have seen every label would be judged unfairly without a test.
+    forms = {"learned filters": learned} if unseen or not model.recipe.backpropagates else {}
+    twin = _with_random_filters(model, pool)
+    forms["random filters"] = torch.cat([twin.all_features(part) for part in parts])
+    forms["raw pixels" if len(seen.shape) > 2 else "raw values"] = _raw(model, parts)
+    shares = [
+        2.0**-halved for halved in range(CURVE_POINTS) if not halved or len(seen) >> halved >= 2 * len(model.classes)
+    ]
+    curves = {name: [scores(x, share) for share in reversed(shares)] for name, x in forms.items()}
+    usual = (
+        rows.labels.bincount(minlength=len(model.classes))
+        if truth.ndim == 1
+        else torch.from_numpy(truth[: len(seen)].mean(0))
+    )
+    constant = Answers(scored, truth[folds != NEVER], np.tile(usual.numpy(force=True), (len(scored), 1)))
+    methods = {name: curve[-1][1] for name, curve in curves.items()}
+    methods["the mean" if model.task == "regression" else "the majority"] = constant.scores()
+    return Comparison(len(seen), len(unseen or ()), methods, curves, seen, learned[: len(seen)])
+
+
+def _with_random_filters(model: Model, pool: list[Dataset]) -> Model:
+    """The same network with its first filters. Its whitening is fitted to those."""
+    learning = model.recipe.learning
+    changes = {"learning": learning.model_copy(update={"steps": 0, "batch": min(learning.batch, 16)}), "members": []}
+    twin = Model(model.recipe.model_copy(update=changes), model.inputs.shape, np.array([]), model.seed).to(model.device)
+    twin.inputs, twin.mirrored = model.inputs, model.mirrored
+    fitting.learn_features(twin, pool, np.random.default_rng(model.seed), Checkpoints())
+    return twin
+
+
+def _raw(model: Model, parts: list[Dataset]) -> Tensor:
+    """Large samples are thinned evenly."""
+    step = math.ceil(math.prod(model.inputs.output_shape) / MOST_RAW_VALUES)
+    batches = (model.inputs(part.samples[rows]) for part in parts for rows in model.batches(len(part)))
+    return torch.cat([batch.flatten(1)[:, ::step].nan_to_num() for batch in batches])

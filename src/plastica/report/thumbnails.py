@@ -1,0 +1,57 @@
+"""Samples and filters as small pictures: signals as curves, and volumes as slices."""
+
+import base64
+import io
+import math
+
+import numpy as np
+from PIL import Image, ImageDraw
+
+CURVE_SIZE = 192, 96
+COLOURS = "#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000", "#999933", "#882255", "#999999"
+
+
+def thumbnail(sample: np.ndarray, signed: bool = False) -> Image.Image:
+    """8-bit pictures are shown as they are, and others stretched to their own range; `signed` ones with zero as grey.
+
+    A volume shows its three middle slices. More than three channels are averaged in thirds.
+    """
+    values = sample.astype(np.float32)
+    low, high = (0.0, 255.0) if sample.dtype == np.uint8 and sample.ndim > 2 else (np.nanmin(values), np.nanmax(values))
+    low, high = (-max(-low, high), max(-low, high)) if signed else (low, high)
+    values = (values - low) / (high - low) if high > low else np.full_like(values, 0.5)
+    if values.ndim == 2:
+        return _curves(values)
+    if values.ndim == 4:
+        planes = [values.take(values.shape[axis] // 2, axis) for axis in (1, 2, 3)]
+        tallest = max(plane.shape[1] for plane in planes)
+        values = np.concatenate(
+            [np.pad(p, [(0, 0), (0, tallest - p.shape[1]), (0, 1)], constant_values=1) for p in planes], 2
+        )
+    thirds = np.array_split(values, 3) if len(values) >= 3 else [values] * 3
+    return Image.fromarray((255 * np.dstack([third.mean(0) for third in thirds])).round().astype(np.uint8))
+
+
+def _curves(values: np.ndarray) -> Image.Image:
+    (width, height), picture = CURVE_SIZE, Image.new("RGB", CURVE_SIZE, "#f4f5f7")
+    along = np.linspace(2, width - 3, values.shape[1])
+    for channel, colour in zip(values, COLOURS, strict=False):
+        points = np.stack([along, 2 + (height - 5) * (1 - channel)], 1)[np.isfinite(channel)]
+        ImageDraw.Draw(picture).line(points.ravel().tolist(), colour, 1 + (len(channel) < width / 4))
+    return picture
+
+
+def mosaic(tiles: list[Image.Image], columns: int | None = None) -> Image.Image:
+    (width, height), columns = tiles[0].size, columns or math.ceil(math.sqrt(len(tiles)))
+    gap = 1 + width // 48
+    sheet = Image.new("RGB", (columns * (width + gap), math.ceil(len(tiles) / columns) * (height + gap)), "#c9ced6")
+    for place, tile in enumerate(tiles):
+        sheet.paste(tile, (place % columns * (width + gap), place // columns * (height + gap)))
+    return sheet
+
+
+def address(picture: Image.Image) -> str:
+    """The picture itself, as a data URL."""
+    picture.thumbnail((1024, 1024))
+    picture.save(file := io.BytesIO(), "PNG")
+    return "data:image/png;base64," + base64.b64encode(file.getvalue()).decode()
