@@ -37,6 +37,15 @@ def test_winograd_gives_the_reference_and_its_gradients(shape, units, padding, i
         assert (a - b).abs().max() < 1e-4 * b.abs().max()
 
 
+@settings(max_examples=20)
+@given(shape=st.tuples(st.integers(1, 3), st.integers(1, 9), st.integers(1, 9), st.sampled_from([8, 24])))
+def test_halving_gives_the_reference_and_its_gradient_ties_included(shape):
+    x, window = torch.randint(4, shape).float().movedim(-1, 1).requires_grad_(), Window.pooling((2, 2), (2, 2))
+    ours, plain = (backend.max_pool(x, window) for backend in (cpu, reference))
+    gradient = torch.randn_like(plain)
+    assert_close(*((u, torch.autograd.grad(u, x, gradient)) for u in (ours, plain)), atol=0, rtol=0)
+
+
 def test_muons_step_is_nearly_orthogonal():
     values = torch.linalg.svdvals(orthogonalised(torch.randn(60, 20) * torch.logspace(0, 1, 20)))
     assert values.min() > 0.6 and values.max() < 1.25

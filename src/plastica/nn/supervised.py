@@ -1,5 +1,6 @@
 """Layers for the networks that learn by backpropagation."""
 
+from types import ModuleType
 from typing import Any
 
 import torch
@@ -7,6 +8,11 @@ from torch import Tensor, nn
 
 from plastica import kernels
 from plastica.nn.arguments import PerAxis, window_from
+from plastica.nn.pooling import MaxPool
+
+
+def _backend(x: Tensor) -> ModuleType:
+    return kernels.reference if torch.compiler.is_compiling() or torch.jit.is_tracing() else kernels.backend(x)
 
 
 class Convolution(nn.Module):
@@ -37,9 +43,15 @@ class Convolution(nn.Module):
         return f"{self.weight.shape[1]}, {len(self.weight)}, kernel_size={self.window.size}, inhibited={self.inhibited}"
 
     def forward(self, x: Tensor) -> Tensor:
-        backend = kernels.reference if torch.compiler.is_compiling() or torch.jit.is_tracing() else kernels.backend(x)
-        u = backend.convolve(x, self.weight, self.window, self.inhibited)
+        u = _backend(x).convolve(x, self.weight, self.window, self.inhibited)
         return u if self.bias is None else u + self.bias.view(-1, *[1] * (x.ndim - 2))
+
+
+class Pool(MaxPool):
+    """`MaxPool` on our kernels under autograd too. It can be differentiated only once."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        return _backend(x).max_pool(x, self._window(x))
 
 
 class Growth(nn.Sequential):

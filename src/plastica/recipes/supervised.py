@@ -3,8 +3,7 @@
 from torch import nn
 
 from plastica.constraints import Membrane
-from plastica.nn import MaxPool
-from plastica.nn.supervised import Convolution, Dropout, Growth
+from plastica.nn.supervised import Convolution, Dropout, Growth, Pool
 from plastica.recipes import schema
 from plastica.recipes.constraining import hold
 from plastica.recipes.shapes import Cursor
@@ -19,7 +18,7 @@ def convolution(at: Cursor, layer: schema.Convolution, constraint: str) -> list[
     ]
     if layer.pool > 1:
         at.pool(layer.pool, layer.pool)
-        modules.append(MaxPool(layer.pool))
+        modules.append(Pool(layer.pool))
     activation = Membrane(low=0, high=120) if layer.activation == "membrane" else nn.ReLU(inplace=True)
     return [*modules, *[_norm(at)] * layer.normalised, activation]
 

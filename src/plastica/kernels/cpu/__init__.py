@@ -12,6 +12,7 @@ from plastica.kernels import reference
 from plastica.kernels.cpu import (
     dense_input,
     graded,
+    halving,
     rearrange,
     sparse_linear,
     sparse_responses,
@@ -40,7 +41,8 @@ def convolve(x: Tensor, weight: Tensor, window: Window, inhibited: bool) -> Tens
     weight = weight - weight.mean(0) if inhibited else weight
     if winograd.suits(x, weight, window):
         return winograd.convolve(x, weight, window.padding[0])
-    return reference.responses(x, weight, window)
+    # The output takes the filters' layout, even from a grey input, whose own is ambiguous.
+    return reference.responses(x, weight.clone(memory_format=torch.channels_last) if x.ndim == 4 else weight, window)
 
 
 def winners(x: Map, weight: Tensor, window: Window, biases: Tensor) -> Tensor:
@@ -79,7 +81,9 @@ def to_dense(x: Sparse) -> Tensor:
 
 
 def max_pool(x: Map, window: Window) -> Map:
-    return rearrange.unite(x, window, 0, x.channels) if isinstance(x, Sparse) else reference.max_pool(x, window)
+    if isinstance(x, Sparse):
+        return rearrange.unite(x, window, 0, x.channels)
+    return halving.halve(x) if halving.suits(x, window) else reference.max_pool(x, window)
 
 
 def crop(x: Map, margins: tuple[int, ...]) -> Map:

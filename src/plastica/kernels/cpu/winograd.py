@@ -186,9 +186,9 @@ class _Plan:
 
 
 def suits(x: Tensor, weight: Tensor, window: Window) -> bool:
-    """Anything else, a misfit included, is torch's."""
+    """Anything else is torch's: a misfit, or an output so small that most of a tile would be wasted."""
     plain = window == Window((3, 3), (1, 1), window.padding[:1] * 2, (1, 1)) and weight.dtype == x.dtype
-    fits = x.ndim == 4 and x.shape[1] == weight.shape[1] and min(x.shape[2:]) + 2 * window.padding[0] > 2 and len(x) > 0
+    fits = x.ndim == 4 and x.shape[1] == weight.shape[1] and min(x.shape[2:]) + 2 * window.padding[0] > 4 and len(x) > 0
     return plain and fits and not (weight.shape[0] % STEP or weight.shape[1] % STEP)
 
 
