@@ -15,11 +15,11 @@ from pathlib import Path
 from timing import machine
 
 
-def measure(*arguments):
+def measure(*arguments, **process_options):
     """What `plastica fit` reports, with the wall time and the peak resident memory in GB (as Linux counts it)."""
     started = time.perf_counter()
     command = [sys.executable, "-m", "plastica", "fit", "--json", "--overwrite", *map(str, arguments)]
-    process = subprocess.Popen(command, stdout=subprocess.PIPE)
+    process = subprocess.Popen(command, stdout=subprocess.PIPE, **process_options)
     printed = process.stdout.read()
     _, status, usage = os.wait4(process.pid, 0)
     if status:

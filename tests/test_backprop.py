@@ -18,7 +18,7 @@ from plastica.training.muon import orthogonalised
 from plastica.training.warps import warp
 
 BRIEF = ["readout.epochs=2", "readout.least_steps=1", "readout.batch=64"]
-NARROW = [*BRIEF, *(f"layers.{place}.units=32" for place in range(2, 7))]
+NARROW = [*BRIEF, *(f"layers.{place}.units=32" for place in range(2, 6))]
 
 
 @settings(max_examples=25)
@@ -65,7 +65,7 @@ def test_the_small_cnn_learns_under_a_constraint(constraint, digits):
     recipe = catalogue.load("small-cnn", [*NARROW, f"constraint={constraint}", "readout.constraint=positive"])
     state = torch.get_rng_state()
     model, *_ = fit(recipe, *digits)
-    assert model.notes["accuracy"] > 0.9 and len(verdict := check(model)) == 6 and verdict
+    assert model.notes["accuracy"] > 0.9 and len(verdict := check(model)) == 5 and verdict
     assert torch.equal(state, torch.get_rng_state())
 
 

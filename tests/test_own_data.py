@@ -141,7 +141,7 @@ def test_twelve_bits_and_imbalance(plastica, digits, tmp_path):
     done = plastica("fit", tmp_path / "data", "-o", tmp_path / "run", "--json", *QUICK)
     facts = as_json(done)
     assert facts["cv_majority_accuracy"] == 0.95 and facts["cv_auc"] > 0.95 and "class_weight=balanced" in done.err
-    assert json.loads((tmp_path / "run/run.json").read_text())["notes"]["plan"]["data"]["shape"] == [100, 1, 8, 8]
+    assert json.loads((tmp_path / "run/run.json").read_text())["notes"]["plan"]["labelled"]["shape"] == [100, 1, 8, 8]
 
 
 def test_a_fit_too_large_for_memory_is_refused_with_its_estimate(plastica, digit_folders, tmp_path, monkeypatch):

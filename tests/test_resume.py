@@ -60,7 +60,7 @@ def test_only_the_same_fit_resumes(plastica, digit_folders, tmp_path, monkeypatc
         assert_refused(
             plastica(*command, "--resume", "--set", "learning.rate=2"), "learning.rate was 1.0, and is now 2.0"
         )
-        assert_refused(plastica("fit", digit_folders / "test", *command[2:], "--resume"), "data.shape.0 was 150")
+        assert_refused(plastica("fit", digit_folders / "test", *command[2:], "--resume"), "labelled.shape.0 was 150")
         assert plastica(*command, "--resume").status == 0
     written = (run / runs.WEIGHTS).stat().st_mtime_ns
     assert plastica(*command, "--resume").status == 0 and (run / runs.WEIGHTS).stat().st_mtime_ns == written

@@ -10,7 +10,7 @@ import numpy as np
 
 from plastica.cli import output
 from plastica.cli.paths import check_output
-from plastica.data import Target
+from plastica.data import Dataset, Target
 from plastica.data.job import Job, Sources, gather
 from plastica.data.storage import MOST_BYTES_IN_MEMORY
 from plastica.errors import InputError
@@ -18,10 +18,10 @@ from plastica.progress import note
 from plastica.recipes import catalogue
 from plastica.recipes.schema import Recipe
 from plastica.training import costs, fitting, runs
-from plastica.training.checkpoints import Checkpoints
 from plastica.training.devices import usable
 from plastica.training.inputs import target_for
 from plastica.training.model import Model
+from plastica.training.scoring import Answers
 from plastica.training.validation import cross_validate
 from plastica.training.workspace import Workspace, claim
 
@@ -61,9 +61,9 @@ def demo(path: Path | None, overwrite: bool) -> None:
     started, (training, test) = time.perf_counter(), demo_digits()
     path = path or Path(tempfile.mkdtemp(prefix="plastica-demo-"))
     with output.progress() as notes, claim(path, overwrite) as space:
-        job = Job(training, None, test, {}, {})
-        model = _make(space, catalogue.load(catalogue.DEFAULT), job, Sources(path), notes, Checkpoints(), {})
-    _summarise(model, path, started, as_json=False)
+        model, _, answers = fitting.fit(catalogue.load(catalogue.DEFAULT), training, test)
+        reporting = _save(space, model, Job(training, None, test, {}, {}), answers, notes, None)
+    _summarise(model, path, started, reporting, as_json=False)
     print("Open the report in a browser. Next: plastica fit YOUR_PICTURES -o run")
 
 
@@ -116,59 +116,50 @@ def fit(
         raise InputError(f"{sources.test}: it is also given as unlabelled data, so it is no fair test; keep them apart")
     with output.progress() as notes, claim(path, overwrite, resume) as space:
         job = gather(sources, target).without_leaks()
-        job.labelled(sources.data)
-        plan = fitting.plan(start, {"data": job.training, "unlabelled": job.unlabelled, "test": job.test}, seed)
+        training = job.labelled(sources.data)
+        plan = fitting.plan(start, job.parts(), seed)
         if space.is_done(plan):
             note(f"{path}: this fit has finished already")
-            model = runs.read(path)
+            model, reporting = runs.read(path), 0.0
         else:
-            model = _make(
-                space, start, job, sources, notes, space.begin(plan), {"plan": plan}, seed, device, target.layout
-            )
-    _summarise(model, path, started, as_json)
+            options: Any = {"seed": seed, "device": device, "checkpoints": space.begin(plan)}
+            model, answers = _measured(fitting.fit(start, training, job.test, job.unlabelled, **options), training)
+            model.layout = target.layout
+            model.notes |= {"plan": plan} | ({"skipped": job.skipped} if job.skipped else {})
+            reporting = _save(space, model, job, answers, notes, sources.columns.group)
+    _summarise(model, path, started, reporting, as_json)
 
 
-def _make(
-    space: Workspace,
-    start: Recipe | Model,
-    job: Job,
-    sources: Sources,
-    notes: list[str],
-    checkpoints: Checkpoints,
-    record: dict[str, Any],
-    seed: int = 0,
-    device: str = "cpu",
-    layout: str | None = None,
-) -> Model:
-    from plastica import report
-
-    training = job.labelled(sources.data)
-    model, trainer, answers = fitting.fit(
-        start, training, job.test, job.unlabelled, seed=seed, device=device, checkpoints=checkpoints
-    )
-    if not job.test and (answers := cross_validate(model, trainer, training)):
+def _measured(fitted: fitting.Fitted, training: Dataset) -> tuple[Model, Answers | None]:
+    """Without test data, by cross-validation."""
+    model, trainer, answers = fitted
+    if not answers and (answers := cross_validate(model, trainer, training)):
         model.notes |= {f"cv_{name}": score for name, score in answers.scores().items()}
     if trainer and model.task == "classification" and trainer.class_weight == "equal":
         counts = np.bincount(model.encode(training))
         if counts.max() > IMBALANCE * counts.min():
-            note(
-                "the classes differ greatly in size; to find more of the rare ones, --set readout.class_weight=balanced"
-            )
-    del trainer
-    model.layout = layout
-    model.notes |= record | ({"skipped": job.skipped} if job.skipped else {})
+            note("some classes are rare; to find more of them, --set readout.class_weight=balanced")
+    return model, answers
+
+
+def _save(space: Workspace, model: Model, job: Job, answers: Answers | None, notes: list[str], group: str | None) -> float:
+    """Returns the seconds that the report took."""
+    started = time.perf_counter()
+    from plastica import report
+
     with space.finishing() as folder:
-        report.draw(model, folder, job, answers, notes, sources.columns.group)
+        report.draw(model, folder, job, answers, notes, group)
         runs.write(model, folder)
-    return model
+    return time.perf_counter() - started
 
 
-def _summarise(model: Model, path: Path, started: float, as_json: bool) -> None:
+def _summarise(model: Model, path: Path, started: float, reporting: float, as_json: bool) -> None:
     facts = {"run": str(path), "classes": len(model.classes), "features": model.width}
     facts |= {name: value for name, value in model.notes.items() if name not in UNPRINTED}
     if scores := [member["accuracy"] for member in model.notes.get("members", ()) if "accuracy" in member]:
         facts["member_accuracies"] = scores
     if skipped := model.notes.get("skipped"):
         facts["skipped"] = list(skipped)
-    facts |= {"report": str(path / runs.REPORT), "seconds": round(time.perf_counter() - started, 1)}
+    facts |= {"report": str(path / runs.REPORT), "report_seconds": round(reporting, 1)}
+    facts["seconds"] = round(time.perf_counter() - started, 1)
     output.result(facts, as_json)

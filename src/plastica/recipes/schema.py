@@ -164,7 +164,6 @@ class Backprop(Table):
     batch: Annotated[int, Field(ge=2)] = 256
     rate: Rate = 0.1
     decay: Rate = 0.1
-    commitment: Rate = 0
     smoothing: Fraction = 0.1
     constraint: Constraint = NONE
 

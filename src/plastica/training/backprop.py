@@ -22,6 +22,8 @@ CURVE_POINTS, MOST_WATCHED = 10, 2000
 READOUT_RATE, SCALAR_RATE = 0.03, 0.2
 """Adam's rates, as shares of Muon's: for the readout's weights, and for biases and gains."""
 WARM_UP, COOL_DOWN = 0.03, 0.8
+COMMITMENT = 2.5
+"""Twice the sum of the shares by which θ is drawn to its level."""
 SETTLING_SAMPLES = 4000
 
 
@@ -54,7 +56,7 @@ def backpropagate(
         with torch.enable_grad():
             logits = model.readout(model.learning(random)(x))
             F.cross_entropy(logits, labels[rows], label_smoothing=settings.smoothing).backward()
-        _commit(model, settings.rate * settings.commitment * step / steps)
+        _commit(model, COMMITMENT * step / steps**2)
         for optimiser in optimisers:
             optimiser.step()
             optimiser.zero_grad()

@@ -90,14 +90,14 @@ def refit(model: Model, data: Dataset) -> Model:
     return fit(model, data, seed=model.seed, device=str(model.device)).model
 
 
-def plan(start: Recipe | Model, sources: dict[str, Dataset | None], seed: int) -> dict[str, Any]:
+def plan(start: Recipe | Model, sources: dict[str, Dataset], seed: int) -> dict[str, Any]:
     """All that decides a fit's result, as JSON."""
     recipe = start if isinstance(start, Recipe) else start.recipe
     described: dict[str, Any] = {"recipe": recipe.model_dump(), "seed": seed}
     if isinstance(start, Model):
         weights = b"".join(tensor.numpy(force=True).tobytes() for tensor in start.network.state_dict().values())
         described["from"] = hashlib.sha256(weights).hexdigest()[:16]
-    return described | {role: source.fingerprint() for role, source in sources.items() if source}
+    return described | {role: source.fingerprint() for role, source in sources.items()}
 
 
 def blank(start: Recipe | Model, data: Dataset, unlabelled: int, seed: int) -> Model:
