@@ -64,7 +64,9 @@ def scale(sources, scratch):
     generator = np.random.default_rng(0)
     for count in 50_000, 500_000:
         with (scratch / "x.npy").open("wb") as file:
-            np.lib.format.write_array_header_1_0(file, {"descr": "<f8", "fortran_order": False, "shape": (count, 24, 24, 3)})
+            np.lib.format.write_array_header_1_0(
+                file, {"descr": "<f8", "fortran_order": False, "shape": (count, 24, 24, 3)}
+            )
             for _ in range(count // len(small)):
                 file.write((small / 255 + generator.random((len(small), 1, 1, 3)) / 10).data)
         np.save(scratch / "y.npy", np.arange(count) % len(small) % len(sources) % 10)
@@ -77,11 +79,29 @@ def kills(sources, scratch):
     """One fit is killed 20 times, with checkpoints every 0.3 s, and started anew whenever it gets to the end."""
     labels, pictures = zip(*crops([source.reduce(4) for source in sources[:4]], 600, (24, 24)), strict=True)
     np.savez(scratch / "data.npz", x=np.stack(pictures), y=labels)
-    program = "from plastica.training import checkpoints as c; c.SECONDS, c.MOST_SHARE = 0.3, 1; import plastica.__main__"
-    settings = "--recipe=small-cnn", "--set=constraint=binary", "--set=readout.least_steps=30", "--set=readout.epochs=1", "--set=readout.batch=64"
+    program = (
+        "from plastica.training import checkpoints as c; c.SECONDS, c.MOST_SHARE = 0.3, 1; import plastica.__main__"
+    )
+    settings = (
+        "--recipe=small-cnn",
+        "--set=constraint=binary",
+        "--set=readout.least_steps=30",
+        "--set=readout.epochs=1",
+        "--set=readout.batch=64",
+    )
 
     def start(run):
-        command = [sys.executable, "-c", program, "fit", scratch / "data.npz", "-o", scratch / run, "--resume", *settings]
+        command = [
+            sys.executable,
+            "-c",
+            program,
+            "fit",
+            scratch / "data.npz",
+            "-o",
+            scratch / run,
+            "--resume",
+            *settings,
+        ]
         process = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
         while process.poll() is None and not (scratch / run).exists():
             time.sleep(0.01)
@@ -101,12 +121,18 @@ def kills(sources, scratch):
             killed += 1
             if (scratch / str(finished) / runs.MANIFEST).exists():
                 runs.read(scratch / str(finished))
-    same = sum((scratch / str(run) / runs.WEIGHTS).read_bytes() == (scratch / "whole" / runs.WEIGHTS).read_bytes() for run in range(finished))
+    same = sum(
+        (scratch / str(run) / runs.WEIGHTS).read_bytes() == (scratch / "whole" / runs.WEIGHTS).read_bytes()
+        for run in range(finished)
+    )
     print(f"{killed} kills over {finished} fits, of which {same} ended with the unbroken fit's weights")
 
 
 def show(title, got):
-    print(f"{title}: {got['seconds']:.0f} s, of which the report {got['report_seconds']:.1f}; {got['memory']:.1f} GB", flush=True)
+    print(
+        f"{title}: {got['seconds']:.0f} s, of which the report {got['report_seconds']:.1f}; {got['memory']:.1f} GB",
+        flush=True,
+    )
 
 
 def main():

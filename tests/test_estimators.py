@@ -10,7 +10,7 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import plastica
-from plastica import CompetitiveClassifier, CompetitiveFeatures, InputError
+from plastica import CompetitiveClassifier, CompetitiveFeatures, CompetitiveRegressor, InputError
 from plastica.data.layouts import arrange
 
 BRIEF = {"learning.steps": 3}
@@ -25,7 +25,7 @@ def split(digits):
     return digits[0].samples, digits[0].labels, digits[1].samples, digits[1].labels
 
 
-@parametrize_with_checks([CompetitiveClassifier(), CompetitiveFeatures()])
+@parametrize_with_checks([CompetitiveClassifier(), CompetitiveFeatures(), CompetitiveRegressor()])
 def test_scikit_learn_contract(estimator, check):
     check(estimator)
 

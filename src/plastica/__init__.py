@@ -8,12 +8,13 @@ from plastica.errors import InputError
 if TYPE_CHECKING:
     from plastica import constraints, nn
     from plastica.constraints import bake, constrain
-    from plastica.estimators import CompetitiveClassifier, CompetitiveFeatures, load
+    from plastica.estimators import CompetitiveClassifier, CompetitiveFeatures, CompetitiveRegressor, load
     from plastica.recipes.builder import network
 
 __all__ = [
     "CompetitiveClassifier",
     "CompetitiveFeatures",
+    "CompetitiveRegressor",
     "InputError",
     "bake",
     "constrain",
@@ -27,6 +28,7 @@ __all__ = [
 _HOMES = {
     "CompetitiveClassifier": "plastica.estimators",
     "CompetitiveFeatures": "plastica.estimators",
+    "CompetitiveRegressor": "plastica.estimators",
     "bake": "plastica.constraints",
     "constrain": "plastica.constraints",
     "load": "plastica.estimators",

@@ -1,6 +1,7 @@
 """The command line. Each command imports its work late, so that `--help` and `recipes` never wait for torch."""
 
 import sys
+from enum import StrEnum, auto
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -41,6 +42,14 @@ Device = Annotated[str, typer.Option(help="A torch device, such as cpu or cuda."
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace an earlier run in that folder.")]
 
 
+class Kind(StrEnum):
+    classification = auto()
+    regression = auto()
+
+
+Task = Annotated[Kind, typer.Option(help="Whether the labels are classes, or numbers to predict.")]
+
+
 def _output(metavar: str, purpose: str) -> Any:
     return typer.Option("--output", "-o", metavar=metavar, help=purpose)
 
@@ -61,6 +70,7 @@ def inspect(
     labels: Labels = None,
     label_column: LabelColumn = None,
     group: Group = None,
+    task: Task = Kind.classification,
     test: Test = None,
     unlabelled: Unlabelled = None,
     layout: Layout = None,
@@ -73,7 +83,7 @@ def inspect(
     from plastica.cli import fitting
     from plastica.data.job import Columns, Sources
 
-    sources = Sources(data, test, unlabelled, labels, Columns(label_column, group))
+    sources = Sources(data, test, unlabelled, labels, Columns(label_column, group), numbers=task == Kind.regression)
     fitting.inspect(sources, fitting.Choice(recipe, settings or [], layout), output, as_json)
 
 
@@ -84,6 +94,7 @@ def fit(
     labels: Labels = None,
     label_column: LabelColumn = None,
     group: Group = None,
+    task: Task = Kind.classification,
     test: Test = None,
     unlabelled: Unlabelled = None,
     layout: Layout = None,
@@ -103,7 +114,7 @@ def fit(
     from plastica.cli import fitting
     from plastica.data.job import Columns, Sources
 
-    sources = Sources(data, test, unlabelled, labels, Columns(label_column, group), skip_bad)
+    sources = Sources(data, test, unlabelled, labels, Columns(label_column, group), skip_bad, task == Kind.regression)
     choice = fitting.Choice(recipe, settings or [], layout, donor)
     fitting.fit(sources, choice, output, seed, device, overwrite, resume, as_json)
 
@@ -137,12 +148,13 @@ def predict(
     layout: Layout = None,
     split: Split = None,
     skip_bad: SkipBad = False,
+    windows: Annotated[bool, typer.Option("--windows", help="A row for each window of a long recording.")] = False,
     device: Device = "cpu",
 ) -> None:
     """Write each sample's label and confidence as CSV."""
     from plastica.cli import using
 
-    using.predict(run, data, output, layout, split, skip_bad, device)
+    using.predict(run, data, output, layout, split, skip_bad, windows, device)
 
 
 @app.command()

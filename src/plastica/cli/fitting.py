@@ -2,6 +2,7 @@
 
 import tempfile
 import time
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -10,9 +11,11 @@ import numpy as np
 
 from plastica.cli import output
 from plastica.cli.paths import check_output
-from plastica.data import Dataset, Target
+from plastica.data import Dataset
 from plastica.data.job import Job, Sources, gather
+from plastica.data.signals import windows
 from plastica.data.storage import MOST_BYTES_IN_MEMORY
+from plastica.data.target import kind_of
 from plastica.errors import InputError
 from plastica.progress import note
 from plastica.recipes import catalogue
@@ -25,7 +28,7 @@ from plastica.training.scoring import Answers
 from plastica.training.validation import cross_validate
 from plastica.training.workspace import Workspace, claim
 
-UNPRINTED = "curve", "penalty", "plan", "members", "label_next", "skipped"
+UNPRINTED = "curve", "penalty", "plan", "members", "label_next", "skipped", "columns"
 IMBALANCE = 4
 
 
@@ -38,21 +41,39 @@ class Choice:
     layout: str | None = None
     donor: Path | None = None
 
-    def start(self) -> tuple[Recipe | Model, Target]:
-        if not self.donor:
-            recipe = catalogue.load(self.recipe or catalogue.DEFAULT, self.settings)
-            return recipe, replace(target_for(recipe.input), layout=self.layout)
+    def job(self, sources: Sources) -> tuple[Recipe | Model, Job]:
+        """What a fit starts from, which may depend on the kind of data, and the data."""
+        if self.donor:
+            donor = self._donor(self.donor)
+            return donor, gather(sources, replace(donor.target, layout=self.layout or donor.layout), donor.cut)
+        chosen: list[Recipe] = []
+
+        def cut(data: Dataset) -> Dataset:
+            if not chosen:
+                changes = [*self.settings, *[f"input.rate={data.rate}"] * bool(data.rate)]
+                chosen.append(catalogue.load(self.recipe or catalogue.DEFAULT, changes, kind_of(data.shape, data.rate)))
+            return windows(data, chosen[0].input.window, chosen[0].input.rate)
+
+        job = gather(sources, replace(target_for(self._some_recipe().input), layout=self.layout), cut)
+        return chosen[0], job
+
+    def _some_recipe(self) -> Recipe:
+        """Before the data is read, changes are refused only if they suit no kind of data."""
+        for kind in "pictures", "signals", "audio":
+            with suppress(InputError):
+                return catalogue.load(self.recipe or catalogue.DEFAULT, self.settings, kind)
+        return catalogue.load(self.recipe or catalogue.DEFAULT, self.settings)
+
+    def _donor(self, run: Path) -> Model:
         if self.recipe or not all(change.strip().startswith(("readout", "input.mirror")) for change in self.settings):
             raise InputError(
                 "--from keeps the run's features; leave out --recipe, and --set only readout keys or input.mirror"
             )
-        donor = runs.read(self.donor)
+        donor = runs.read(run)
         if donor.recipe.backpropagates:
-            raise InputError(
-                f"{self.donor}: its features were learned from its labels; use --from with a competitive run"
-            )
-        donor.recipe = catalogue.revise(donor.recipe.model_dump(), self.settings, str(self.donor))
-        return donor, replace(donor.target, layout=self.layout or donor.layout)
+            raise InputError(f"{run}: its features were learned from its labels; use --from with a competitive run")
+        donor.recipe = catalogue.revise(donor.recipe.model_dump(), self.settings, str(run))
+        return donor
 
 
 def demo(path: Path | None, overwrite: bool) -> None:
@@ -70,13 +91,13 @@ def demo(path: Path | None, overwrite: bool) -> None:
 def inspect(sources: Sources, choice: Choice, sheet: Path | None, as_json: bool) -> None:
     from plastica.report.survey import contact_sheet, survey
 
-    started, (start, target) = time.perf_counter(), choice.start()
+    started = time.perf_counter()
     if sheet:
         check_output(sheet, [".png"], sources.paths)
         if sheet.exists():
             raise InputError(f"{sheet}: it exists, and may be a picture of yours; remove it, or give another name")
     with output.progress():
-        job = gather(replace(sources, skip_bad=True), target)
+        start, job = choice.job(replace(sources, skip_bad=True))
         reading, facts = time.perf_counter() - started, survey(job)
         contact_sheet(job, sheet := sheet or Path(tempfile.mkdtemp(prefix="plastica-")) / "contact-sheet.png")
         try:
@@ -110,12 +131,13 @@ def _needs(start: Recipe | Model, job: Job, reading: float) -> dict[str, Any]:
 def fit(
     sources: Sources, choice: Choice, path: Path, seed: int, device: str, overwrite: bool, resume: bool, as_json: bool
 ) -> None:
-    started, (start, target), device = time.perf_counter(), choice.start(), usable(device)
+    started, device = time.perf_counter(), usable(device)
     check_output(path, None, sources.paths)
     if sources.test and sources.unlabelled and sources.test.resolve().is_relative_to(sources.unlabelled.resolve()):
         raise InputError(f"{sources.test}: it is also given as unlabelled data, so it is no fair test; keep them apart")
     with output.progress() as notes, claim(path, overwrite, resume) as space:
-        job = gather(sources, target).without_leaks()
+        start, job = choice.job(sources)
+        job = job.without_leaks()
         training = job.labelled(sources.data)
         plan = fitting.plan(start, job.parts(), seed)
         if space.is_done(plan):
@@ -124,7 +146,10 @@ def fit(
         else:
             options: Any = {"seed": seed, "device": device, "checkpoints": space.begin(plan)}
             model, answers = _measured(fitting.fit(start, training, job.test, job.unlabelled, **options), training)
-            model.layout = target.layout
+            model.layout = choice.layout or getattr(start, "layout", None)
+            model.notes |= (
+                {"columns": True} if sources.data.is_dir() and training.originals.get("depths", {}).get("text") else {}
+            )
             model.notes |= {"plan": plan} | ({"skipped": job.skipped} if job.skipped else {})
             reporting = _save(space, model, job, answers, notes, sources.columns.group)
     _summarise(model, path, started, reporting, as_json)
@@ -142,7 +167,9 @@ def _measured(fitted: fitting.Fitted, training: Dataset) -> tuple[Model, Answers
     return model, answers
 
 
-def _save(space: Workspace, model: Model, job: Job, answers: Answers | None, notes: list[str], group: str | None) -> float:
+def _save(
+    space: Workspace, model: Model, job: Job, answers: Answers | None, notes: list[str], group: str | None
+) -> float:
     """Returns the seconds that the report took."""
     started = time.perf_counter()
     from plastica import report
@@ -154,7 +181,9 @@ def _save(space: Workspace, model: Model, job: Job, answers: Answers | None, not
 
 
 def _summarise(model: Model, path: Path, started: float, reporting: float, as_json: bool) -> None:
-    facts = {"run": str(path), "classes": len(model.classes), "features": model.width}
+    facts = {"run": str(path), "features": model.width} | (
+        {} if model.task == "regression" else {"classes": len(model.classes)}
+    )
     facts |= {name: value for name, value in model.notes.items() if name not in UNPRINTED}
     if scores := [member["accuracy"] for member in model.notes.get("members", ()) if "accuracy" in member]:
         facts["member_accuracies"] = scores

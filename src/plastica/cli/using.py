@@ -13,7 +13,8 @@ from plastica import data, export
 from plastica.cli import output
 from plastica.cli.paths import check_output
 from plastica.data import Dataset, sheets
-from plastica.data.job import Sources, held_out, only_labelled, with_table
+from plastica.data.job import Sources, held_out, only_labelled, with_labels
+from plastica.data.signals import by_recording
 from plastica.errors import InputError
 from plastica.files import staged
 from plastica.kernels import dense
@@ -26,16 +27,23 @@ from plastica.training.scoring import Answers
 HEADINGS = ["sample", "label", "confidence"]
 
 
-def _read(model: Model, paths: list[Path], layout: str | None, skip_bad: bool) -> Dataset:
-    found = data.read_many(paths, replace(model.target, layout=layout or model.layout), skip_bad)
+def _read(model: Model, sources: Sources, paths: list[Path], layout: str | None) -> Dataset:
+    target = replace(model.target, layout=layout or model.layout, table=sources.labels and sources.labels.resolve())
+    found = data.read_many(paths, target, sources.skip_bad)
     for file, cause in found.skipped.items():
         note(f"{file} is skipped ({cause})")
     return found
 
 
 def _scored(model: Model, sources: Sources, layout: str | None, split: str | None) -> Dataset:
-    (found,) = with_table([_read(model, [sources.data], layout, sources.skip_bad)], sources.labels, sources.columns)
-    return only_labelled(held_out(found, split))
+    sources = replace(sources, numbers=model.task == "regression")
+    (found,) = with_labels([_read(model, sources, [sources.data], layout)], sources)
+    return only_labelled(held_out(model.cut(found), split))
+
+
+def _asked(model: Model, paths: list[Path], layout: str | None, split: str | None, skip_bad: bool) -> Dataset:
+    found = model.cut(_read(model, Sources(paths[0], skip_bad=skip_bad), paths, layout))
+    return held_out(found, split) if split else found
 
 
 def evaluate(run: Path, sources: Sources, layout: str | None, split: str | None, device: str, as_json: bool) -> None:
@@ -43,7 +51,7 @@ def evaluate(run: Path, sources: Sources, layout: str | None, split: str | None,
     with output.progress():
         model = export.read(run).to(usable(device))
         dataset = _scored(model, sources, layout, split)
-        facts = {"samples": len(dataset)} | Answers.of(model, dataset).scores()
+        facts = {"samples": len(dataset.firsts)} | Answers.of(model, dataset).scores()
     output.result(facts | {"seconds": round(time.perf_counter() - started, 1)}, as_json)
 
 
@@ -54,6 +62,7 @@ def predict(
     layout: str | None,
     split: str | None,
     skip_bad: bool,
+    windows: bool,
     device: str,
 ) -> None:
     if path:
@@ -61,9 +70,16 @@ def predict(
         _check_replaceable(path)
     with output.progress():
         model = export.read(run).to(usable(device))
-        dataset = _read(model, sources, layout, skip_bad)
-        dataset = held_out(dataset, split) if split else dataset
-        rows = chain([HEADINGS], _predictions(model, dataset, model.probabilities(dataset)))
+        dataset = _asked(model, sources, layout, split, skip_bad)
+        outputs = model.probabilities(dataset)
+        if windows:
+            starts = (np.zeros(len(dataset)) if dataset.starts is None else dataset.starts) / (
+                model.recipe.input.rate or 1
+            )
+            lines = zip(_predictions(model, dataset, np.arange(len(dataset)), outputs), starts, strict=True)
+            rows = chain([[*HEADINGS, "start"]], ([*line, f"{start:.10g}"] for line, start in lines))
+        else:
+            rows = chain([HEADINGS], _predictions(model, dataset, *by_recording(dataset, outputs)))
     if path is None:
         sheets.write(sys.stdout, rows)
         return
@@ -79,9 +95,9 @@ def _check_replaceable(path: Path) -> None:
                 raise InputError(f"{path}: it holds something other than predictions; remove it, or give another name")
 
 
-def _predictions(model: Model, dataset: Dataset, outputs: np.ndarray) -> Iterator[list[str]]:
+def _predictions(model: Model, dataset: Dataset, places: np.ndarray, outputs: np.ndarray) -> Iterator[list[str]]:
     """Several labels or numbers are joined by semicolons. The confidence of several labels is the least sure one's."""
-    for row, own in enumerate(outputs):
+    for row, own in zip(places.tolist(), outputs, strict=True):
         if model.task == "classification":
             label, confidence = str(model.classes[own.argmax()]), f"{own.max():.4f}"
         elif model.task == "multi-label":
@@ -97,11 +113,17 @@ def embed(
     check_output(path, [".npy"], sources)
     with output.progress():
         model = export.read(run).to(usable(device))
-        dataset = _read(model, sources, layout, skip_bad)
-        dataset = held_out(dataset, split) if split else dataset
+        dataset = _asked(model, sources, layout, split, skip_bad)
         with staged(path) as new, new.open("wb") as file:
-            header = {"descr": np.dtype(np.float32).str, "fortran_order": False, "shape": (len(dataset), model.width)}
+            header = {
+                "descr": np.dtype(np.float32).str,
+                "fortran_order": False,
+                "shape": (len(dataset.firsts), model.width),
+            }
             np.lib.format.write_array_header_1_0(file, header)
+            if dataset.recordings is not None:
+                file.write(by_recording(dataset, model.all_features(dataset).numpy(force=True))[1].data)
+                return
             for _, features in model.features(dataset):
                 file.write(dense(features).contiguous().numpy(force=True).data)
 

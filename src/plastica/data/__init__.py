@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from plastica.data import arrays, cifar, folders, idx, stacks, stl, svhn
+from plastica.data import arrays, cifar, folders, idx, series, stacks, stl, svhn
 from plastica.data.dataset import Dataset, joined
 from plastica.data.storage import mapped, spans
 from plastica.data.target import Target
@@ -44,6 +44,12 @@ def _read(path: Path, target: Target) -> Dataset | None:
     for suits, reader in (stl.is_stl, stl.read_stl), (cifar.is_cifar, cifar.read_cifar), (svhn.is_svhn, svhn.read_svhn):
         if suits(path):
             return reader(path)
+    if (
+        series.archive_files(path)
+        if path.is_dir()
+        else path.suffix.lower() in series.SUFFIXES and not target.recordings
+    ):
+        return series.read_series(path, target)
     if path.is_dir():
         return folders.read_folder(path, target)
     if (suffix := path.suffix.lower()) in (".npy", ".npz"):

@@ -1,18 +1,21 @@
 """Samples with their labels and names."""
 
 import hashlib
+import math
+import re
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
-from plastica.data.storage import Samples, chained, mapped, selected, spans
+from plastica.data.storage import Samples, chained, mapped, padded, selected, spans
 from plastica.errors import InputError
 
-COLUMNS = "labels", "names", "splits", "groups"
+COLUMNS = "labels", "names", "splits", "groups", "recordings", "starts"
 """The fields with an entry for each sample."""
 
 
@@ -29,6 +32,12 @@ class Dataset:
     """"train", "val", "test" or "unlabelled", where the source says."""
     groups: np.ndarray | None = None
     """Samples of one group, such as a patient, stay together in validation. "" is no group."""
+    recordings: np.ndarray | None = None
+    """Where samples are windows: the number of the recording that each was cut from. Those of one are neighbours."""
+    starts: np.ndarray | None = None
+    """Where in its recording each window starts."""
+    rate: int | None = None
+    """Of sound, in hertz."""
     skipped: dict[str, str] = field(default_factory=dict)
     """The files that could not be read, with the cause."""
     originals: dict[str, Counter[str]] = field(default_factory=dict)
@@ -48,10 +57,13 @@ class Dataset:
 
     @cached_property
     def peak(self) -> float:
-        """The largest magnitude. Every use of the data asks for it first, so this is where NaN is stopped."""
+        """The largest magnitude. Every use of the data asks for it first, so this is where NaN is stopped, but for
+        the gaps in a signal."""
         peak = 0.0
         for span in spans(self.samples):
             values = self.samples[span]
+            if values.ndim == 3 and (missing := np.isnan(values)).any():
+                values = np.where(missing & ~missing.all((1, 2), keepdims=True), 0, values)
             if not np.isfinite(largest := max(float(values.max()), -float(values.min()))):
                 name = self.name(span.start + int(np.isfinite(values).reshape(len(values), -1).all(1).argmin()))
                 raise InputError(f"{self.source}: sample {name} holds NaN or inf; remove or replace those values")
@@ -66,8 +78,9 @@ class Dataset:
 
     @cached_property
     def clusters(self) -> np.ndarray:
-        """A number from 0 for each sample, shared by those that must stay together: duplicates, and each group."""
-        clusters = np.unique(self.digests, return_inverse=True)[1]
+        """A number from 0 for each sample, shared by those that must stay together: duplicates, and those of one group
+        or recording. Windows can be alike by being silent, so there it is whole recordings that count as duplicates."""
+        clusters = np.unique(self.identities, return_inverse=True)[1]
         if self.groups is None:
             return clusters
         from scipy.sparse import coo_array, csgraph
@@ -76,6 +89,16 @@ class Dataset:
         edges = clusters[grouped], len(self) + np.unique(self.groups[grouped], return_inverse=True)[1]
         graph = coo_array((np.ones(len(edges[0])), edges), shape=(2 * len(self),) * 2)
         return np.unique(csgraph.connected_components(graph, directed=False)[1][clusters], return_inverse=True)[1]
+
+    @property
+    def firsts(self) -> np.ndarray:
+        """The place of each recording's first window; or of every sample."""
+        return np.arange(len(self)) if self.recordings is None else np.flatnonzero(np.diff(self.recordings, prepend=-1))
+
+    @property
+    def identities(self) -> np.ndarray:
+        """The `digests`, but for a window that of its whole recording."""
+        return np.add.reduceat(self.digests, firsts := self.firsts).repeat(np.diff(firsts, append=len(self)))
 
     @property
     def labelled(self) -> np.ndarray:
@@ -94,17 +117,31 @@ class Dataset:
             name: hashlib.sha256(texts[name]).hexdigest()[:16] for name in texts
         }
 
-    def subset(self, rows: np.ndarray) -> "Dataset":
-        """Those places, or where a mask is true. The samples keep their names."""
+    def subset(self, rows: np.ndarray, samples: Samples | None = None) -> "Dataset":
+        """Those places, or where a mask is true. The samples keep their names, also if `samples` replace them."""
         rows = np.flatnonzero(rows) if rows.dtype == bool else rows
-        if len(rows) == len(self) and (rows == np.arange(len(self))).all():
+        if samples is None and len(rows) == len(self) and (rows == np.arange(len(self))).all():
             return self
         columns: Any = {name: own[rows] for name in COLUMNS if isinstance(own := getattr(self, name), np.ndarray)}
         columns["names"] = [self.name(row) for row in rows.tolist()]
-        part = replace(self, samples=selected(self.samples, rows), **columns)
-        if "digests" in vars(self):
+        part = replace(self, samples=selected(self.samples, rows) if samples is None else samples, **columns)
+        if samples is None and "digests" in vars(self):
             vars(part)["digests"] = self.digests[rows]
         return part
+
+    def with_numbers(self) -> "Dataset":
+        """With its labels as the numbers to predict."""
+        if self.labels is None or (self.labels.ndim > 1 and self.labels.dtype.kind == "f"):
+            return self
+        cells = self.labels.reshape(len(self), -1)
+        if cells.dtype.kind == "U":
+            cells = np.array(
+                [
+                    [_number(cell, f"{self.source}: the label of {self.name(row)}")]
+                    for row, cell in enumerate(self.labels.tolist())
+                ]
+            )
+        return replace(self, labels=cells.astype(np.float64))
 
     def name(self, index: int) -> str:
         return str(index) if self.names is None else self.names[index]
@@ -113,6 +150,15 @@ class Dataset:
         if self.labels is None:
             raise no_labels(self.source)
         return self.labels
+
+
+def _number(cell: str, place: str) -> float:
+    if re.fullmatch(r"[+-]?[1-9]\d{0,2},\d{3}", cell):
+        raise InputError(f"{place}, {cell}, could be read two ways; write it with a decimal point and no separators")
+    with suppress(ValueError):
+        if not cell or math.isfinite(number := float(cell.replace(",", "."))):
+            return number if cell else math.nan
+    raise InputError(f"{place}, {cell!r}, is not a number; mend it, or leave it empty")
 
 
 def no_labels(source: object) -> InputError:
@@ -130,10 +176,18 @@ def deepen(values: np.ndarray, dtype: np.dtype) -> np.ndarray:
 
 
 def alike(parts: Sequence[Dataset]) -> list[Dataset]:
-    """With one shape and number type. Among colour pictures, grey ones become colour."""
+    """With one shape and number type. Among colour pictures, grey ones become colour, and signals are padded."""
+    if {len(part.shape) for part in parts} == {2}:
+        longest = max(part.shape[1] for part in parts)
+        parts = [
+            part
+            if part.shape[1] == longest
+            else replace(part, samples=mapped(part.samples, partial(padded, length=longest)))
+            for part in parts
+        ]
     shape, dtype = max(part.shape for part in parts), np.result_type(*(part.samples.dtype for part in parts))
     for part in parts:
-        if part.shape != shape and (part.shape, shape[0]) != ((1, *shape[1:]), 3):
+        if part.shape != shape and (len(shape) < 3 or (part.shape, shape[0]) != ((1, *shape[1:]), 3)):
             first, other = parts[0], part if part.shape != parts[0].shape else max(parts, key=lambda each: each.shape)
             raise InputError(
                 f"{other.source}: its samples have the shape {other.shape}, but those of {first.source} have "
@@ -160,9 +214,17 @@ def joined(parts: Sequence[Dataset], source: str | None = None) -> Dataset:
             blank = np.full((1, *known[0].shape[1:]), np.nan if known[0].ndim > 1 else "")
             owns = [blank.repeat(len(part), 0) if (own := getattr(part, name)) is None else own for part in parts]
             columns[name] = np.concatenate(owns)
+    if any(part.recordings is not None for part in parts):
+        owns = [np.arange(len(part)) if part.recordings is None else part.recordings for part in parts]
+        columns["recordings"] = np.concatenate(
+            [own + sum(earlier.max() + 1 for earlier in owns[:place]) for place, own in enumerate(owns)]
+        )
+        columns["starts"] = np.concatenate(
+            [np.zeros(len(part), int) if part.starts is None else part.starts for part in parts]
+        )
     skipped = {file: cause for part in parts for file, cause in part.skipped.items()}
     samples = chained([part.samples for part in alike(parts)])
-    return Dataset(samples, source=source or parts[0].source, skipped=skipped, **columns)
+    return Dataset(samples, source=source or parts[0].source, rate=parts[0].rate, skipped=skipped, **columns)
 
 
 def from_splits(splits: dict[str, Dataset], source: str) -> Dataset:

@@ -58,7 +58,7 @@ def _decode(file: str, size: tuple[int, ...]) -> tuple[np.ndarray, tuple[int, ..
     return values, original
 
 
-def _cause(error: Exception) -> str:
+def cause(error: Exception) -> str:
     if isinstance(error, UnidentifiedImageError):
         return "it is empty, or no kind of picture that Pillow knows"
     return getattr(error, "strerror", None) or str(error) or type(error).__name__
@@ -83,7 +83,7 @@ def _decode_chunk(files: list[str], size: tuple[int, ...], wanted: int | None) -
                 values, original = _decode(file, size)
             # A decoder can fail on a damaged file in any way at all.
             except Exception as error:
-                faults[file] = _cause(error)
+                faults[file] = cause(error)
                 continue
             originals["sizes"]["×".join(map(str, original[::-1]))] += 1
             originals["depths"][f"{len(values)} × {values.dtype}"] += 1

@@ -10,11 +10,14 @@ import numpy as np
 from plastica.data import pictures, stacks
 from plastica.data.dataset import Dataset
 from plastica.data.decoding import decode_all
+from plastica.data.recordings import SOUNDS, TABLES, read_all, usual_rate
 from plastica.data.target import Target
 from plastica.errors import InputError
 
 UNDECODABLE = ".heic", ".heif", ".avif", ".jxl", ".dcm", ".dng", ".cr2", ".cr3", ".nef", ".arw", ".czi", ".nd2", ".lif"
 """Pictures that would otherwise be passed over in silence."""
+OTHER_SOUNDS = ".mp3", ".ogg", ".aiff", ".aif", ".m4a"
+"""Read where libsndfile can, and else listed as unreadable."""
 LITTER = {"__MACOSX", "@eaDir", "$RECYCLE.BIN"}
 SPLITS = {
     **dict.fromkeys(["train", "training"], "train"),
@@ -25,19 +28,31 @@ SPLITS = {
 
 
 def read_folder(folder: Path, target: Target) -> Dataset:
-    names = sorted(_names(folder, (*pictures.suffixes(), *stacks.NIFTI, *UNDECODABLE)))
-    if not names:
-        raise InputError(f"{folder}: it holds no pictures; give a folder of PNG, JPEG, TIFF or other picture files")
+    """Its pictures and volumes; or if it has none, or the run was fitted on signals, its sounds; or else its tables."""
+    kinds = [(*pictures.suffixes(), *stacks.NIFTI, *UNDECODABLE), (*SOUNDS, *OTHER_SOUNDS), TABLES][
+        len(target.size or ()) == 1 :
+    ]
+    every = sorted(_names(folder, sum(kinds, ())))
+    found = [[name for name in every if name.lower().endswith(suffixes)] for suffixes in kinds]
+    # A cover picture does not make a folder of sounds one of pictures, nor a table of labels one of tables.
+    if not (
+        names := max(found[:-1], key=len) or [name for name in found[-1] if (folder / name).resolve() != target.table]
+    ):
+        raise InputError(f"{folder}: it holds no samples; give a folder of pictures, volumes, WAV, FLAC or CSV files")
     return read_files([f"{folder}{os.sep}{name}" for name in names], names, target, str(folder), classes=True)
 
 
 def read_files(files: list[str], names: list[str], target: Target, source: str, classes: bool = False) -> Dataset:
-    samples, faults, originals = decode_all(files, target)
+    first = files[0].lower()
+    rate = usual_rate(files, target) if first.endswith((*SOUNDS, *OTHER_SOUNDS)) else None
+    samples, faults, originals = (
+        read_all(files, rate, target.channels) if rate or first.endswith(TABLES) else decode_all(files, target)
+    )
     if len(faults) == len(files):
         raise unreadable(faults)
     names = [name for name, file in zip(names, files, strict=True) if file not in faults]
     labels, splits = _roles(names) if classes else (None, None)
-    return Dataset(samples, labels, names, source, splits, skipped=faults, originals=originals)
+    return Dataset(samples, labels, names, source, splits, rate=rate, skipped=faults, originals=originals)
 
 
 def unreadable(faults: dict[str, str]) -> InputError:

@@ -2,6 +2,7 @@
 
 import os
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -25,6 +26,8 @@ class Sources:
     labels: Path | None = None
     columns: Columns = field(default_factory=Columns)
     skip_bad: bool = False
+    numbers: bool = False
+    """Whether the labels are numbers to predict."""
 
     @property
     def paths(self) -> list[Path]:
@@ -53,7 +56,11 @@ class Job:
         groups."""
         masks = []
         for data in self.training, self.unlabelled:
-            mask = np.isin(data.digests, self.test.digests) if data and self.test else np.zeros(len(data or ()), bool)
+            mask = (
+                np.isin(data.identities, self.test.identities)
+                if data and self.test
+                else np.zeros(len(data or ()), bool)
+            )
             if data and self.test and data.groups is not None and self.test.groups is not None:
                 mask |= np.isin(data.groups, self.test.groups[self.test.groups != ""])
             masks.append(mask)
@@ -77,10 +84,14 @@ class Job:
         return replace(self, training=_part(self.training, ~labelled), unlabelled=_part(self.unlabelled, ~unlabelled))
 
 
-def gather(sources: Sources, target: Target) -> Job:
-    """A data set's own train, test and unlabelled splits serve as such; its val split is the test if there is none."""
+def gather(sources: Sources, target: Target, cut: Callable[[Dataset], Dataset] = lambda data: data) -> Job:
+    """A data set's own train, test and unlabelled splits serve as such; its val split is the test if there is none.
+
+    `cut` makes windows of long recordings.
+    """
+    target = replace(target, table=sources.labels and sources.labels.resolve())
     main = read(sources.data, target, skip_bad=True)
-    like = replace(target, size=main.shape[1:])
+    like = replace(target, size=main.shape[1:], rate=main.rate)
     parts = {"data": main} | {
         role: read(path, like, skip_bad=True) for role in ("test", "unlabelled") if (path := getattr(sources, role))
     }
@@ -99,7 +110,8 @@ def gather(sources: Sources, target: Target) -> Job:
     }
     if "unlabelled" in parts:
         parts["unlabelled"] = replace(parts["unlabelled"], labels=None)
-    parts = dict(zip(parts, with_table(alike(list(parts.values())), sources.labels, sources.columns), strict=True))
+    tabled = with_labels(list(parts.values()), sources)
+    parts = dict(zip(parts, alike([cut(part) for part in tabled]), strict=True))
     main, test = parts["data"], parts.get("test") and held_out(parts["test"])
     if main.splits is not None and "train" in main.splits:
         test = test or (held_out(main) if np.isin(main.splits, ("test", "val")).any() else None)
@@ -137,7 +149,16 @@ def only_labelled(data: Dataset) -> Dataset:
     return data.subset(data.labelled)
 
 
-def with_table(parts: list[Dataset], table: Path | None, columns: Columns) -> list[Dataset]:
+def with_labels(parts: list[Dataset], sources: Sources) -> list[Dataset]:
+    parts = _with_table(parts, sources.labels, sources.columns)
+    if sources.numbers:
+        return [part.with_numbers() for part in parts]
+    if (labels := parts[0].labels) is not None and labels.ndim == 1 and labels.dtype.kind == "f":
+        raise InputError(f"{parts[0].source}: its labels are not whole numbers; pass --task regression to predict them")
+    return parts
+
+
+def _with_table(parts: list[Dataset], table: Path | None, columns: Columns) -> list[Dataset]:
     """The table's labels take the place of the folders'. Test data that it does not mention keeps its own."""
     if table is None:
         if any(columns):

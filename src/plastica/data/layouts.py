@@ -24,16 +24,28 @@ def arrange(array: np.ndarray, layout: str | None) -> np.ndarray:
 
 def arrange_like(array: np.ndarray, shape: tuple[int, ...], preferred: str | None) -> np.ndarray:
     """The reading of `array` that gives samples of `shape`."""
-    if layout := _fitting(array.shape, preferred, lambda own: own == shape):
+    if layout := _fitting(array.shape, preferred, lambda own: own == shape) or _any_length(
+        array.shape, shape, preferred
+    ):
         return arrange(array, layout)
     raise InputError(
         f"samples of shape {array.shape[1:]} are unlike those of the fit, {shape} with channels first; resize them"
     )
 
 
+def _any_length(shape: tuple[int, ...], wanted: tuple[int, ...], preferred: str | None) -> str | None:
+    return _fitting(shape, preferred, lambda own: len(wanted) == 2 and own[:-1] == wanted[:1])
+
+
 def layout_for(shape: tuple[int, ...], target: Target) -> str:
     """For a file, whose reading is announced: there, squares are grey pictures and cubes are volumes."""
     if target.size and (layout := _fitting(shape, target.layout, lambda own: own[1:] == target.size)):
+        return layout
+    if (
+        target.size
+        and target.channels
+        and (layout := _any_length(shape, (target.channels, *target.size), target.layout))
+    ):
         return layout
     if target.layout:
         arrange(np.broadcast_to(0, shape), target.layout)

@@ -93,6 +93,15 @@ def chained(parts: Sequence[Samples]) -> Samples:
     return parts[0] if len(parts) == 1 else Lazy(int(starts[-1]), fetch)
 
 
+def padded(signals: np.ndarray, length: int) -> np.ndarray:
+    """With NaN at the end of the last axis."""
+    if not (room := length - signals.shape[-1]):
+        return signals
+    return np.pad(
+        signals.astype(np.result_type(signals, np.float32)), [(0, 0), (0, 0), (0, room)], constant_values=np.nan
+    )
+
+
 def slices(count: int, size: int) -> list[slice]:
     """`range(count)` in runs of `size`."""
     return [slice(start, min(start + size, count)) for start in range(0, count, size)]

@@ -1,6 +1,7 @@
 """What readers are asked for."""
 
 from dataclasses import dataclass
+from pathlib import Path
 
 
 @dataclass(frozen=True)
@@ -13,3 +14,13 @@ class Target:
     channels: int | None = None
     layout: str | None = None
     """The order of an array's axes."""
+    rate: int | None = None
+    """Of sound, in hertz."""
+    recordings: bool = False
+    """Whether a CSV file is one recording, and not one in each row."""
+    table: Path | None = None
+    """The table of labels, which is no sample even if it lies among them."""
+
+
+def kind_of(shape: tuple[int, ...], rate: int | None = None) -> str:
+    return "audio" if rate else {2: "signals", 4: "volumes"}.get(len(shape), "pictures")

@@ -2,7 +2,8 @@
 
 import json
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -10,13 +11,18 @@ import numpy as np
 import torch
 from sklearn.base import BaseEstimator
 from sklearn.utils import check_array, check_random_state
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.validation import check_consistent_length, check_is_fitted, column_or_1d, validate_data
 
 from plastica.data import Dataset
+from plastica.data.dataset import alike
 from plastica.data.layouts import arrange, arrange_like
+from plastica.data.signals import Ragged, by_recording, windows
+from plastica.data.target import kind_of
+from plastica.errors import InputError
 from plastica.recipes import catalogue
 from plastica.recipes.schema import Recipe
-from plastica.training import runs
+from plastica.training import fitting, runs
+from plastica.training.devices import usable
 from plastica.training.model import Model
 from plastica.training.workspace import claim
 
@@ -30,13 +36,36 @@ def plain(values: Any) -> Any:
     return (values.float() if values.dtype == torch.bfloat16 else values).numpy(force=True)
 
 
+def _ragged(X: Any, name: str) -> Dataset | None:
+    """A list of arrays of unequal length is signals."""
+    if not isinstance(X, list | tuple) or not all(isinstance(each, np.ndarray | torch.Tensor) for each in X):
+        return None
+    if len({each.shape for each in X}) < 2:
+        return None
+    rows = [np.atleast_2d(plain(each)) for each in X]
+    for place, row in enumerate(rows):
+        if row.shape[:-1] != rows[0].shape[:1] or not row.size or row.dtype.kind not in "biuf":
+            raise InputError(
+                f"{name}: sample {place} is {row.dtype} of shape {row.shape}, and the first has {rows[0].shape}; "
+                "give signals as (channels, time), or pictures of one size"
+            )
+    return Dataset(Ragged(rows), source=name)
+
+
 class CompetitiveEstimator(BaseEstimator):
-    recipe: RecipeSource
-    settings: Mapping[str, Any] | None
-    layout: str | None
-    random_state: int | np.random.RandomState | None
-    device: str
     _model: Model
+
+    def __init__(
+        self,
+        recipe: RecipeSource = catalogue.DEFAULT,
+        *,
+        settings: Mapping[str, Any] | None = None,
+        layout: str | None = None,
+        random_state: int | np.random.RandomState | None = 0,
+        device: str = "cpu",
+    ) -> None:
+        self.recipe, self.settings, self.layout = recipe, settings, layout
+        self.random_state, self.device = random_state, device
 
     def save(self, run: str | os.PathLike[str], overwrite: bool = False) -> None:
         """Write the run folder that `plastica.load` and the command line read. Only a run is ever overwritten."""
@@ -59,7 +88,7 @@ class CompetitiveEstimator(BaseEstimator):
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        tags.input_tags.three_d_array = True
+        tags.input_tags.three_d_array = tags.input_tags.allow_nan = True
         return tags
 
     def _ready(self) -> Model:
@@ -69,13 +98,13 @@ class CompetitiveEstimator(BaseEstimator):
     def _adopt(self, model: Model) -> None:
         self._model = model
 
-    def _recipe(self) -> Recipe:
+    def _recipe(self, data: Dataset) -> Recipe:
         changes = [
             f"{key}={json.dumps(value, default=np.generic.item)}" for key, value in (self.settings or {}).items()
         ]
         if isinstance(self.recipe, Recipe):
             return catalogue.revise(self.recipe.model_dump(), changes, "of the run")
-        return catalogue.load(self.recipe, changes)
+        return catalogue.load(self.recipe, changes, kind_of(data.shape))
 
     def _seed(self) -> int:
         if isinstance(self.random_state, int | np.integer):
@@ -86,10 +115,14 @@ class CompetitiveEstimator(BaseEstimator):
         """The data of a new fit, which forgets the last one."""
         if self.__sklearn_is_fitted__():
             del self._model
+        if self.layout in (None, "NL", "NCL") and (ragged := _ragged(X, "X")):
+            return ragged
         return Dataset(arrange(validate_data(self, plain(X), allow_nd=True, ensure_all_finite=False), self.layout))
 
     def _more_data(self, X: Any, shape: tuple[int, ...], layout: str | None, name: str = "X") -> Dataset:
         """Data that must have the `shape` of the first. Only a table's columns are checked by count and name."""
+        if len(shape) == 2 and layout != "NLC" and (ragged := _ragged(X, name)):
+            return ragged
         X = plain(X)
         array = check_array(X, allow_nd=True, ensure_all_finite=False, estimator=self, input_name=name)
         if array.ndim == 2 and len(shape) == 2:
@@ -99,6 +132,30 @@ class CompetitiveEstimator(BaseEstimator):
     def _data_for(self, model: Model, X: Any) -> Dataset:
         return self._more_data(X, model.inputs.shape, model.layout)
 
-    def _transform(self, X: Any) -> np.ndarray:
+    def _required(self, y: Any) -> Any:
+        if y is None:
+            raise InputError(f"{type(self).__name__} requires y to be passed, but the target y is None")
+        return y
+
+    def _fit(self, data: Dataset, unlabelled: Any, groups: Any, **options: Any) -> fitting.Fitted:
+        if groups is not None:
+            check_consistent_length(data.samples, groups := column_or_1d(plain(groups)))
+            data = replace(data, groups=groups)
+        recipe = self._recipe(data)
+        parts = [data] if unlabelled is None else [data, self._more_data(unlabelled, data.shape, None, "unlabelled")]
+        parts = [windows(part, recipe.input.window, recipe.input.rate) for part in parts]
+        data, *more = alike(parts) if len(data.shape) == 2 else parts
+        fitted = fitting.fit(
+            recipe, data, None, next(iter(more), None), seed=self._seed(), device=usable(self.device), **options
+        )
+        fitted.model.layout = self.layout
+        return fitted
+
+    def _answers(self, X: Any, answer: Callable[[Model, Dataset], np.ndarray]) -> np.ndarray:
+        """A row for each sample: for a long recording, the mean of its windows'."""
         model = self._ready()
-        return model.all_features(self._data_for(model, X)).numpy(force=True)
+        data = model.cut(self._data_for(model, X))
+        return by_recording(data, answer(model, data))[1]
+
+    def _transform(self, X: Any) -> np.ndarray:
+        return self._answers(X, lambda model, data: model.all_features(data).numpy(force=True))

@@ -10,6 +10,7 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_array, check_consistent_length, column_or_1d
 
 from plastica.data import Dataset
+from plastica.data.signals import windows
 from plastica.errors import InputError
 from plastica.estimators.base import CompetitiveEstimator, RecipeSource, plain
 from plastica.recipes.catalogue import DEFAULT
@@ -24,7 +25,7 @@ class CompetitiveClassifier(ClassifierMixin, CompetitiveEstimator):
     """Learns convolutional features by competition, then a linear readout from the labels.
 
     X is a NumPy array, a memory map or a tensor, channels first: (samples, time), (samples, channels, time), pictures
-    or volumes.
+    or volumes. Signals may also be a list of (channels, time) arrays of unequal length, with NaN for gaps.
 
     Parameters
     ----------
@@ -48,27 +49,15 @@ class CompetitiveClassifier(ClassifierMixin, CompetitiveEstimator):
         random_state: int | np.random.RandomState | None = 0,
         device: str = "cpu",
     ) -> None:
-        self.recipe, self.settings, self.layout, self.class_weight = recipe, settings, layout, class_weight
-        self.random_state, self.device = random_state, device
+        super().__init__(recipe, settings=settings, layout=layout, random_state=random_state, device=device)
+        self.class_weight = class_weight
 
     def fit(self, X: Any, y: Any, unlabelled: Any = None, groups: Any = None) -> Self:
         """`unlabelled` holds more samples like X. In `y`, -1 is a class like any other. Samples of one of the `groups`,
         such as a patient, are left out together when the penalty is chosen and the probabilities are calibrated."""
-        data = self._labelled(self._first_data(X), y)
-        if groups is not None:
-            check_consistent_length(data.samples, groups := column_or_1d(plain(groups)))
-            data = replace(data, groups=groups)
-        more = None if unlabelled is None else self._more_data(unlabelled, data.shape, None, "unlabelled")
-        model, trainer, _ = fitting.fit(
-            self._recipe(),
-            data,
-            None,
-            more,
-            seed=self._seed(),
-            device=usable(self.device),
-            class_weight=self.class_weight,
+        model, trainer, _ = self._fit(
+            self._labelled(self._first_data(X), y), unlabelled, groups, class_weight=self.class_weight
         )
-        model.layout = self.layout
         self._adopt(model, trainer)
         return self
 
@@ -84,25 +73,26 @@ class CompetitiveClassifier(ClassifierMixin, CompetitiveEstimator):
             )
         if self._trainer is None:
             raise InputError("a loaded run does not keep its readout's sums, nor does a softmax readout; fit again")
-        self._trainer.add(data)
+        self._trainer.add(self._model.cut(data))
         self._streaming = True
         return self
 
     def predict(self, X: Any) -> np.ndarray:
-        places = self.predict_proba(X).argmax(1)
-        return self.classes_[places]
+        """A run with several labels for a sample, made by the command line, gives a row of 0 and 1 for each."""
+        chances = self.predict_proba(X)
+        return (chances > 0.5).astype(int) if self._model.task == "multi-label" else self.classes_[chances.argmax(1)]
 
     def predict_proba(self, X: Any) -> np.ndarray:
         """(samples, classes), in the order of `classes_`."""
-        model = self._ready()
-        return model.probabilities(self._data_for(model, X))
+        return self._answers(X, Model.probabilities)
 
     def embed(self, X: Any) -> np.ndarray:
         """The features that the readout sees: (samples, features) in float32."""
         return self._transform(X)
 
     def _begin(self, data: Dataset, classes: Any) -> Self:
-        recipe = self._recipe()
+        recipe = self._recipe(data)
+        data = windows(data, recipe.input.window, recipe.input.rate)
         if classes is None:
             raise InputError("classes must be passed on the first call to partial_fit; list every label")
         if not isinstance(recipe.readout, Ridge):
@@ -119,9 +109,9 @@ class CompetitiveClassifier(ClassifierMixin, CompetitiveEstimator):
         return self
 
     def _labelled(self, data: Dataset, y: Any) -> Dataset:
-        if y is None:
-            raise InputError(f"{type(self).__name__} requires y to be passed, but the target y is None")
-        labels = check_array(column_or_1d(plain(y), warn=True), ensure_2d=False, dtype=None, input_name="y")
+        labels = check_array(
+            column_or_1d(plain(self._required(y)), warn=True), ensure_2d=False, dtype=None, input_name="y"
+        )
         check_consistent_length(data.samples, labels)
         check_classification_targets(labels)
         return replace(data, labels=labels)

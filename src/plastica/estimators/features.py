@@ -1,13 +1,12 @@
 """The transformer."""
 
-from collections.abc import Mapping
 from typing import Any, Self
 
 import numpy as np
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 
-from plastica.estimators.base import CompetitiveEstimator, RecipeSource
-from plastica.recipes.catalogue import DEFAULT
+from plastica.data.signals import windows
+from plastica.estimators.base import CompetitiveEstimator
 from plastica.training import fitting
 from plastica.training.devices import usable
 
@@ -18,18 +17,6 @@ class CompetitiveFeatures(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Com
     The parameters are those of `CompetitiveClassifier`, less `class_weight`.
     """
 
-    def __init__(
-        self,
-        recipe: RecipeSource = DEFAULT,
-        *,
-        settings: Mapping[str, Any] | None = None,
-        layout: str | None = None,
-        random_state: int | np.random.RandomState | None = 0,
-        device: str = "cpu",
-    ) -> None:
-        self.recipe, self.settings, self.layout = recipe, settings, layout
-        self.random_state, self.device = random_state, device
-
     def fit(self, X: Any, y: Any = None) -> Self:
         """`y` is ignored."""
         return self._begin(X, whole=True)
@@ -39,7 +26,7 @@ class CompetitiveFeatures(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Com
         each later call is one pass for the competitive layers behind the last whitening."""
         if not self.__sklearn_is_fitted__():
             return self._begin(X, whole=False)
-        fitting.keep_learning(self._model, self._data_for(self._model, X))
+        fitting.keep_learning(self._model, self._model.cut(self._data_for(self._model, X)))
         return self
 
     def transform(self, X: Any) -> np.ndarray:
@@ -48,7 +35,9 @@ class CompetitiveFeatures(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Com
 
     def _begin(self, X: Any, whole: bool) -> Self:
         data = self._first_data(X)
-        model = fitting.fit_features(self._recipe(), data, np.array([]), self._seed(), usable(self.device), whole)
+        recipe = self._recipe(data)
+        data = windows(data, recipe.input.window, recipe.input.rate)
+        model = fitting.fit_features(recipe, data, np.array([]), self._seed(), usable(self.device), whole)
         model.layout = self.layout
         self._adopt(model)
         return self

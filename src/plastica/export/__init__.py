@@ -67,4 +67,6 @@ def compare(model: Model, reloaded: Model, test: Dataset | None) -> dict[str, An
     else:
         same = np.isclose(theirs, ours, 1e-3, 1e-3 * abs(ours).max())
     facts = {"samples": len(data), "agreement": float(same.mean())}
-    return facts | (Answers(data, model.encode(data), theirs).scores() if test and len(model.classes) else {})
+    return facts | (
+        Answers.by_recording(data, model.encode(data), theirs).scores() if test and len(model.classes) else {}
+    )

@@ -4,6 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from plastica.kernels.bank import GROUPS, TAPS, UNITS, Bank
 from plastica.kernels.window import Smoothing, Window
 
 NEGLIGIBLE = 1e-15
@@ -48,6 +49,14 @@ def patch_sums(x: Tensor, won: Tensor, window: Window, units: int) -> Tensor:
     return z.new_zeros(units, *z.shape[1:]).index_add_(0, won.flatten(), z)
 
 
+def grouped_sums(x: Tensor, weight: Tensor, window: Window, bias: Tensor, groups: int) -> tuple[Tensor, Tensor, Tensor]:
+    """`winners`, `patch_sums`, `count_wins` and the patches' `energy` for many small groups at once."""
+    z = patches(x, window).reshape(-1, groups, weight[0].numel()).transpose(0, 1)
+    won = torch.baddbmm(bias.view(groups, 1, -1), z, weight.reshape(groups, -1, z.shape[2]).mT).max(2).indices
+    chosen = z.new_zeros(*won.shape, len(weight) // groups).scatter_(2, won[..., None], 1)
+    return (chosen.mT @ z).view(weight.shape), chosen.sum(1).long(), z.square().sum((1, 2))
+
+
 def move(weight: Tensor, sums: Tensor, wins: Tensor, rate: float) -> None:
     """w ← normalise(w + rate · sum), in place, for the units that won anything."""
     moved = F.normalize((weight + rate * sums).flatten(1)).view(weight.shape)
@@ -88,6 +97,37 @@ def rectified_pool(
     x: Tensor, weight: Tensor, window: Window, threshold: float, power: int, smoothing: Smoothing
 ) -> Tensor:
     return smooth_pool(rectify(responses(x, weight, window), threshold, power), smoothing)
+
+
+def lengths(x: Tensor) -> Tensor:
+    """Of signals that are padded with NaN at their ends."""
+    return (x.shape[2] - x[:, 0].isnan().sum(1)).clamp_min(1)
+
+
+def tallies(x: Tensor, bank: Bank) -> Tensor:
+    """For each unit, the roots of: its share of wins, their summed responses, and its share of last places.
+
+    They are taken over the whole signal, then over each segment. Beyond its own ends a signal is zero.
+    """
+    length, times = lengths(x)[:, None, None], torch.arange(x.shape[2], device=x.device)
+    x, count = torch.where(times < length, x, 0), bank.segments
+    lines = x, torch.where(times + 1 < length, F.pad(x[..., 1:] - x[..., :-1], (0, 1)), 0)
+    edges = length * torch.arange(count + 1, device=x.device)[:, None] // count
+    parts = ((times >= edges[:, :-1]) & (times < edges[:, 1:])).to(x.dtype) / length
+    parts = torch.cat([parts.sum(1, keepdim=True), parts * bank.gain**2], 1) if count > 1 else parts
+    features, size = [], len(bank.mixes) // len(bank.bands)
+    for band, (dilation, differenced) in enumerate(bank.bands):
+        mix, basis, filters = (each[band * size : (band + 1) * size] for each in (bank.mixes, bank.basis, bank.filters))
+        window = Window((TAPS,), (1,), (TAPS // 2 * dilation,), (dilation,))
+        z = responses(
+            mix @ lines[differenced], basis[..., :TAPS].reshape(-1, 1, TAPS), window, basis[..., TAPS].flatten(), size
+        )
+        u = filters @ z.unflatten(1, (size, -1))
+        units = torch.arange(UNITS, device=x.device)[:, None]
+        wins, losses = ((place == units).to(u.dtype) for place in (u.argmax(2, True), u.argmin(2, True)))
+        sums = torch.stack([each.flatten(1, 2) @ parts.mT for each in (wins, wins * u, losses)], 1)
+        features.append(sums.unflatten(2, (-1, GROUPS, UNITS)).permute(0, 2, 5, 1, 4, 3).flatten(1))
+    return torch.cat(features, 1).clamp_min(NEGLIGIBLE**2).sqrt()
 
 
 def crop(x: Tensor, margins: tuple[int, ...]) -> Tensor:

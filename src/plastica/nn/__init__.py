@@ -6,6 +6,8 @@ from plastica.nn.competitive import CompetitiveConv, CompetitiveConv1d, Competit
 from plastica.nn.conscience import Conscience
 from plastica.nn.network import Network
 from plastica.nn.pooling import GaussianPool, MaxPool
+from plastica.nn.spectrogram import Spectrogram
+from plastica.nn.tally import WinTally
 from plastica.nn.whitening import Whitening
 
 __all__ = [
@@ -19,7 +21,9 @@ __all__ = [
     "MaxPool",
     "Network",
     "Rectify",
+    "Spectrogram",
     "Whitening",
+    "WinTally",
     "WinnerTakesAll",
     "WinnersShareAll",
 ]

@@ -46,9 +46,14 @@ def check_fit(x: Map, channels: int, window: Window) -> None:
     window.output(tuple(x.shape[2:]))
 
 
-def check_batch(x: Map) -> None:
+def check_batch(x: Map, padded: bool = False) -> None:
     """One NaN would spread to every filter that it touches, so it is stopped at the door."""
     if not len(x):
         raise InputError("the batch is empty; pass at least one sample")
-    if not kernels.backend(x).energy(x).isfinite():
-        raise InputError("the batch holds NaN, infinite or overflowing values; remove or replace them")
+    if kernels.backend(x).energy(x).isfinite():
+        return
+    if padded and isinstance(x, torch.Tensor) and x.ndim == 3:
+        inside = torch.arange(x.shape[2], device=x.device) < kernels.reference.lengths(x)[:, None, None]
+        if torch.where(inside, x, 0).square().sum().isfinite():
+            return
+    raise InputError("the batch holds NaN, infinite or overflowing values; remove or replace them")

@@ -16,6 +16,8 @@ from plastica.nn.arguments import PerAxis, check_batch, check_fit, window_from
 from plastica.nn.conscience import Conscience, Form
 
 GRID = 2.0**18
+MOST_SEPARATE = 15
+"""More groups than this learn together, since a kernel call for each would cost more than its work."""
 
 
 @dataclass(frozen=True)
@@ -23,7 +25,8 @@ class Wins:
     """What a batch teaches a competitive layer. Batches add up, with `+`."""
 
     sums: list[Any]
-    """For each group, the sum of the patches that each unit won: a tensor, or a compact form with `to_dense`."""
+    """For each group, or for all, the sum of the patches that each unit won: a tensor, or a compact form with
+    `to_dense`."""
     counts: Tensor
     """(groups, units in a group): the patches that each unit won."""
     energy: Tensor
@@ -133,10 +136,16 @@ class CompetitiveConv(nn.Module):
         """Move the filters, and the conscience that the next step will use."""
         patches = wins.counts.sum(1, keepdim=True)
         share, patch_length = (wins.counts / patches).to(self.share), (wins.energy / patches).sqrt()
-        for group, (weight, sums) in enumerate(zip(free(self).chunk(self.groups), wins.sums, strict=True)):
-            usual_sum = float(patches[group] * patch_length[group]) / len(weight) if self.relative else 1
-            backend = kernels.backend(weight) if isinstance(sums, Tensor) else kernels.cpu
-            backend.move(weight, sums, wins.counts[group], self.rate / (usual_sum or 1))
+        units = self.out_channels // self.groups
+        usual = patches * patch_length / units if self.relative else torch.ones_like(patch_length)
+        usual = torch.where(usual > 0, usual, 1)
+        if len(wins.sums) < self.groups:
+            sums = (wins.sums[0].unflatten(0, (self.groups, -1)).flatten(1) / usual).view(wins.sums[0].shape)
+            kernels.reference.move(free(self), sums, wins.counts.flatten(), self.rate)
+        else:
+            for group, (weight, sums) in enumerate(zip(free(self).chunk(self.groups), wins.sums, strict=True)):
+                backend = kernels.backend(weight) if isinstance(sums, Tensor) else kernels.cpu
+                backend.move(weight, sums, wins.counts[group], self.rate / float(usual[group]))
         self.conscience.step(self.bias.view_as(share), share, patch_length)
         self.share.lerp_(share.flatten(), 0.05)
 
@@ -155,6 +164,11 @@ class CompetitiveConv(nn.Module):
     def _compete(self, x: Map, lessons: list[tuple[Any, Any]] | None, activate: bool) -> Map:
         """One search serves both ends: the statistics go to `lessons`, and with `activate` the winners' one-hot map
         is returned in place of `x`."""
+        if lessons is not None and self.groups > MOST_SEPARATE and isinstance(x, Tensor) and not self.signed:
+            check_fit(x, self.in_channels, self.window)
+            total, wins, squares = kernels.reference.grouped_sums(x, self.filters, self.window, self.bias, self.groups)
+            lessons.append((self, Wins([total], wins, squares[:, None])))
+            return self._compete(x, None, activate) if activate else x
         backend = kernels.backend(x)
         maps, sums, counts, energy = [], [], [], []
         for part, weight, bias in self._split(x):

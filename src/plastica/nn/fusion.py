@@ -14,6 +14,7 @@ from plastica.nn.branches import Branches
 from plastica.nn.competitive import CompetitiveConv
 from plastica.nn.lessons import Lessons
 from plastica.nn.pooling import GaussianPool, MaxPool
+from plastica.nn.tally import WinTally
 from plastica.nn.whitening import Whitening
 
 Kind = TypeVar("Kind", bound=nn.Module)
@@ -54,6 +55,10 @@ def run(modules: Iterable[nn.Module], x: Map, lessons: Lessons, output: bool = T
             if module in lessons.pupils:
                 lessons.append((module, module.statistics(kernels.dense(x))))
             x = module._respond(x) if needed else x
+        elif _stock(module, WinTally):
+            if lessons.concern(module):
+                run(module.children(), module.sampled_patches(kernels.dense(x)), lessons, output=False)
+            x = backend.tallies(kernels.dense(x), module.bank(x)) if needed else x
         elif _stock(module, Branches):
             inputs = [backend.crop(x, margins) if any(margins) else x for margins in module.margins(len(x.shape) - 2)]
             maps = [run([branch], part, lessons, needed) for branch, part in zip(module, inputs, strict=True)]

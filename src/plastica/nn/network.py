@@ -19,8 +19,6 @@ from plastica.nn.lessons import Lessons, stages
 from plastica.nn.whitening import Whitening
 from plastica.progress import track
 
-WHITENING_BATCHES = 16
-
 
 class Network(nn.Sequential):
     """A `torch.nn.Sequential` whose competitive layers all learn in one forward pass.
@@ -32,6 +30,11 @@ class Network(nn.Sequential):
     def __init__(self, *modules: nn.Module, steps: int | None = None) -> None:
         super().__init__(*modules)
         self.steps = steps
+
+    @property
+    def takes_padding(self) -> bool:
+        """Whether signals may have any length, and be padded with NaN at their ends."""
+        return bool(len(self) and getattr(self[0], "takes_padding", False))
 
     def forward(self, x: Tensor) -> Tensor:
         """The features of a batch. A call never changes a weight."""
@@ -78,14 +81,17 @@ class Network(nn.Sequential):
             return self
         # Whatever comes before the first stage, such as the shrinking of large pictures, is done once.
         start = next(place for place, module in enumerate(self) if stages(module))
-        head, rest = Network(*list(self)[:start]), Network(*list(self)[start:])
-        wanted = None if self.steps is None else max(self.steps, WHITENING_BATCHES)
-        kept = [kernels.dense(head._features(self._accept(batch))) for batch in islice(stream, wanted)]
+        head, rest = list(self)[:start], Network(*list(self)[start:])
+        wanted = None if self.steps is None else max(self.steps, *(getattr(stage[0], "batches", 0) for stage in plan))
+        with torch.no_grad():
+            kept = [
+                kernels.dense(fusion.run(head, self._accept(batch), Lessons([]))) for batch in islice(stream, wanted)
+            ]
         if not kept:
             raise InputError("there are no batches to learn from; pass at least one")
         for stage in track(plan, "Learning features", len(plan)):
             if isinstance(whitening := stage[0], Whitening):
-                moments = (part for batch in kept[:WHITENING_BATCHES] for _, part in rest.statistics(batch, stage))
+                moments = (part for batch in kept[: whitening.batches] for _, part in rest.statistics(batch, stage))
                 whitening.step(reduce(add, moments))
             else:
                 for batch in islice(cycle(kept), len(kept) if self.steps is None else self.steps):
@@ -98,10 +104,10 @@ class Network(nn.Sequential):
         return fusion.run(self, self._accept(x), Lessons([]))
 
     def _accept(self, batch: Tensor) -> Tensor:
-        """`batch` in the weights' number type, once it is known to be finite."""
+        """`batch` in the weights' number type, once it is known to be finite but for any padding."""
         weight = next(self.parameters(), None)
         batch = torch.as_tensor(batch, dtype=None if weight is None else weight.dtype)
-        check_batch(batch)
+        check_batch(batch, padded=self.takes_padding)
         return batch
 
     def _needs_graph(self, x: Tensor) -> bool:

@@ -14,7 +14,7 @@ from plastica.nn.arguments import PerAxis, check_batch, check_fit, window_from
 
 @dataclass(frozen=True)
 class Moments:
-    """Σ 1, Σ z and Σ z zᵀ over patches z, in float64. Batches add up, with `+`."""
+    """Σ 1, Σ z and Σ z zᵀ over patches z, for each group, in float64. Batches add up, with `+`."""
 
     count: int
     first: Tensor
@@ -32,10 +32,13 @@ class Whitening(nn.Module):
     then all by one factor that makes the mean variance 1. `power` 0.5 whitens fully, and 0 is a plain
     principal-component bottleneck. `step` fits the layer and freezes it; `Network.fit` does that in its turn.
 
-    With `outputs`, the components are spread over that many channels by a fixed random rotation. Lengths and angles
-    stay the same, but filters of few levels or one sign can then point in nearly any direction.
+    With `outputs`, the components go through a fixed random rotation onto that many channels. More of them keep all
+    lengths and angles, and let filters of few levels or one sign point in nearly any direction; fewer are a random
+    subspace. With `groups`, each run of channels is whitened on its own, and `components` and `outputs` are for each.
     """
 
+    batches = 16
+    """How many `Network.fit` fits it to."""
     weight: Tensor
     bias: Tensor
     frozen: Tensor
@@ -52,18 +55,20 @@ class Whitening(nn.Module):
         power: float = 0.5,
         floor: float = 0.1,
         outputs: int | None = None,
+        groups: int = 1,
+        seed: int = 0,
     ) -> None:
         super().__init__()
         self.in_channels, self.components, self.power, self.floor = in_channels, components, power, floor
+        self.outputs, self.groups, self.seed = outputs, groups, seed
         self.window = window_from(kernel_size, stride, padding, 1, dims)
-        size = in_channels * math.prod(self.window.size)
-        if not 1 <= components <= size:
+        size, rows = in_channels // groups * math.prod(self.window.size), outputs or components
+        if not 1 <= components <= size or in_channels % groups:
             raise InputError(f"a patch of {size} values has no {components} components; ask for 1 to {size}")
-        if outputs is not None and outputs < components:
-            raise InputError(f"{outputs} outputs cannot hold {components} components; ask for at least as many")
-        self.outputs, rows = outputs, outputs or components
-        self.register_buffer("weight", torch.eye(rows, size).view(rows, in_channels, *self.window.size))
-        self.register_buffer("bias", torch.zeros(rows))
+        self.register_buffer(
+            "weight", torch.eye(rows, size).repeat(groups, 1).view(groups * rows, -1, *self.window.size)
+        )
+        self.register_buffer("bias", torch.zeros(groups * rows))
         self.register_buffer("frozen", torch.tensor(False))
 
     def extra_repr(self) -> str:
@@ -75,35 +80,46 @@ class Whitening(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         check_fit(x, self.in_channels, self.window)
-        return kernels.reference.responses(x, self.weight, self.window, self.bias)
+        return kernels.reference.responses(x, self.weight, self.window, self.bias, self.groups)
 
     @torch.no_grad()
     def statistics(self, batch: Tensor) -> Moments:
         check_batch(batch)
         check_fit(batch, self.in_channels, self.window)
-        z = kernels.reference.patches(batch, self.window).reshape(-1, self.weight[0].numel())
+        z = (
+            kernels.reference.patches(batch, self.window)
+            .reshape(-1, self.groups, self.weight[0].numel())
+            .transpose(0, 1)
+        )
         # The large product is taken about the batch's mean, where float32 is enough.
-        mean = z.mean(0)
+        count, mean = z.shape[1], z.mean(1, keepdim=True)
         z, mean = z - mean, mean.double()
-        return Moments(len(z), len(z) * mean, (z.T @ z).double() + len(z) * mean.outer(mean))
+        return Moments(count, count * mean, (z.mT @ z).double() + count * mean.mT @ mean)
 
     @torch.no_grad()
     def step(self, moments: Moments) -> None:
         mean = moments.first / moments.count
-        variances, axes = torch.linalg.eigh(moments.second / moments.count - mean.outer(mean))
-        variances, axes = variances.flip(0)[: self.components].clamp_min(0), axes.flip(1)[:, : self.components]
+        variances, axes = torch.linalg.eigh(moments.second / moments.count - mean.mT @ mean)
+        variances, axes = (
+            variances.flip(1)[:, None, : self.components].clamp_min(0),
+            axes.flip(2)[..., : self.components],
+        )
         # An axis has no sign of its own; fixing one makes runs agree across machines.
-        axes = axes * axes.gather(0, axes.abs().argmax(0, keepdim=True)).sign()
-        gains = (variances + max(self.floor, 1e-6) * variances.mean() + 1e-20) ** -self.power
-        spread = (variances * gains**2).mean().sqrt()
-        rows = (axes * (gains / spread if variances[0] > 1e-12 * mean.square().sum() + 1e-30 else 0)).T
+        axes = axes * axes.gather(1, axes.abs().argmax(1, keepdim=True)).sign()
+        gains = (variances + max(self.floor, 1e-6) * variances.mean(2, keepdim=True) + 1e-20) ** -self.power
+        spread = (variances * gains**2).mean(2, keepdim=True).sqrt()
+        varies = variances[..., :1] > 1e-12 * mean.square().sum(2, keepdim=True) + 1e-30
+        rows = (axes * torch.where(varies, gains / spread, 0)).mT
         if self.outputs:
-            draws = torch.randn(self.outputs, self.components, generator=torch.Generator().manual_seed(0))
-            rows = torch.linalg.qr(draws).Q.to(rows) @ rows
+            shape = self.groups, *sorted([self.outputs, self.components], reverse=True)
+            frame = torch.linalg.qr(torch.randn(shape, generator=torch.Generator().manual_seed(self.seed))).Q.to(rows)
+            rows = (frame if self.outputs >= self.components else frame.mT) @ rows
         self.weight.copy_(rows.reshape(self.weight.shape))
-        self.bias.copy_(-rows @ mean)
+        self.bias.copy_(-(rows @ mean.mT).flatten())
         self.frozen.fill_(True)
 
     def _respond(self, x: Map) -> Map:
+        if self.groups > 1:
+            return self.forward(kernels.dense(x))
         check_fit(x, self.in_channels, self.window)
         return kernels.backend(x).responses(x, self.weight, self.window, self.bias)

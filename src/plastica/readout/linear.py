@@ -1,10 +1,13 @@
 """The readout itself: one linear layer whose outputs are logits."""
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from plastica import kernels
 from plastica.kernels import Map
+
+CACHED_VALUES = 2**18
 
 
 class LinearReadout(nn.Module):
@@ -22,10 +25,13 @@ class LinearReadout(nn.Module):
         self.gain = nn.Parameter(torch.ones(()), requires_grad=False) if gain else None
 
     def forward(self, features: Map) -> Tensor:
-        if isinstance(features, Tensor):
+        if torch.compiler.is_compiling():
+            scores = features @ self.weight
+        elif isinstance(features, Tensor):
             # In float64, a sample's answer does not depend on the batch that it came in. Not every runtime has that.
-            dtype = features.dtype if torch.compiler.is_compiling() else torch.float64
-            scores = features.to(dtype) @ self.weight.to(dtype)
+            weight = self.weight.T.double().contiguous()
+            parts = features.split(max(32, CACHED_VALUES // max(1, len(self.weight))))
+            scores = torch.cat([F.linear(part.double(), weight) for part in parts])
         else:
             scores = kernels.backend(features).linear(features, self.weight)
         return (scores if self.gain is None else scores * self.gain) + self.bias

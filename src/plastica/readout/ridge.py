@@ -7,7 +7,8 @@ gives a penalty's exact leave-one-out error, and those scores also calibrate the
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import reduce
 
 import torch
 from torch import Tensor
@@ -15,10 +16,8 @@ from torch import Tensor
 from plastica.errors import InputError
 from plastica.progress import track
 from plastica.readout import panels
-from plastica.readout.sums import DUAL_SHARE, RidgeSums, Rows, targets
+from plastica.readout.sums import DUAL_SHARE, VARIANCE_FLOOR, RidgeSums, Rows, targets
 
-VARIANCE_FLOOR = 0.01
-"""Added to each feature's variance, as a share of the mean one, so that nearly dead features are not blown up."""
 STRIDE = 4.0
 """The factor between one penalty and the next."""
 
@@ -47,8 +46,9 @@ class Fit:
         return float(self.weights[self.held_out.argmax(1) != self.labels].sum() / self.weights.sum())
 
 
-def inverse_deviation(variance: Tensor) -> Tensor:
-    return (variance.clamp_min(0) + VARIANCE_FLOOR * variance.mean().clamp_min(0) + 1e-12).rsqrt()
+def inverse_deviation(variance: Tensor, floor: float = VARIANCE_FLOOR) -> Tensor:
+    """The scales give a feature of the mean variance about the variance 1, whatever the floor."""
+    return (1 + floor) ** 0.5 * (variance.clamp_min(0) + floor * variance.mean().clamp_min(0) + 1e-12).rsqrt()
 
 
 class Problem:
@@ -58,7 +58,7 @@ class Problem:
         if not sums.count:
             raise InputError("every sample has the weight 0; give some class a positive weight")
         self.dual = sums.count <= max(DUAL_SHARE * sums.features, 2) and not sums.gram
-        self.origin, self.features, self.count = sums.origin, sums.features, sums.count
+        self.origin, self.features, self.count, self.floor = sums.origin, sums.features, sums.count, sums.floor
         if self.dual:
             self._from_rows(Rows.joined(sums.pending), sums.classes)
         else:
@@ -70,12 +70,12 @@ class Problem:
         wanted, shares, self.roots = targets(rows.labels, classes), rows.weights / self.total, rows.weights.sqrt()
         self.mean, self.prior = shares @ rows.x, shares @ wanted
         self.z = rows.x - self.mean
-        parts = zip(shares.split(256), self.z.split(256), strict=True)
-        self.scale = inverse_deviation(torch.stack([share @ z.square() for share, z in parts]).sum(0))
+        parts = zip(shares.split(16), self.z.split(16), strict=True)
+        self.scale = inverse_deviation(reduce(torch.add, (share @ z.square() for share, z in parts)), self.floor)
         self.z.mul_(self.scale).mul_(self.roots[:, None])
         self.matrix = panels.zeros(len(self.z), self.z)
         panels.add_gram(self.matrix, self.z.T)
-        # Centring leaves the matrix singular along the intercept. This fills that direction in; `fit` takes it out.
+        # Centring leaves the matrix singular along the intercept. This fills that direction in; `trial` takes it out.
         panels.add_gram(self.matrix, math.sqrt(self.z.shape[1]) * self.roots[None])
         self.right = (wanted - self.prior) * self.roots[:, None]
         self.places = rows.probe()
@@ -85,7 +85,7 @@ class Problem:
     def _from_gram(self, sums: RidgeSums) -> None:
         self.total = sums.totals[-1]
         self.mean, self.prior = sums.cross[:, -1] / self.total, sums.totals[:-1] / self.total
-        self.scale = inverse_deviation(panels.diagonal(sums.gram) / self.total - self.mean.square())
+        self.scale = inverse_deviation(panels.diagonal(sums.gram) / self.total - self.mean.square(), self.floor)
         self.matrix = sums.gram
         self.right = (sums.cross - self.mean.outer(sums.totals))[:, :-1] * self.scale[:, None]
         rows = Rows.joined(sums.probe)
@@ -119,7 +119,8 @@ class Problem:
             return lambda weight: weight - self.z.T @ panels.solve(lower, self.z @ (weight / scale)) * scale
         return lambda weight: rho * panels.solve(lower, weight / scale) * scale
 
-    def fit(self, penalty: float) -> Fit | None:
+    def trial(self, penalty: float) -> Fit | None:
+        """Its weights are still the solution of these equations."""
         lower = panels.cholesky(map(self._standardised, self.matrix), penalty)
         if lower is None:
             return None
@@ -128,13 +129,15 @@ class Problem:
         if self.dual:
             intercept = 1 / self.total / (penalty + self.features * self.total)
             residuals = self._left_out(solution[self.places], half, 0, 1, intercept)
-            solution = self.z.T @ solution
         else:
             residuals = roots * (wanted - self.prior - self.probe @ solution)
             residuals = self._left_out(residuals, half.mul_(roots), 1, -1, 1 / self.total)
-        weight = solution * self.scale[:, None]
-        bias = self.prior - self.centre @ weight
-        return Fit(weight, bias, penalty, wanted - residuals / roots, self.labels, self.weights)
+        return Fit(solution, self.prior, penalty, wanted - residuals / roots, self.labels, self.weights)
+
+    def in_features(self, trial: Fit) -> Fit:
+        """For the features as they were given. It costs a pass over them, so only the best trial gets it."""
+        weight = ((trial.weight.T @ self.z).T if self.dual else trial.weight) * self.scale[:, None]
+        return replace(trial, weight=weight, bias=self.prior - self.centre @ weight)
 
     def _left_out(self, residuals: Tensor, half: Tensor, identity: int, sign: int, intercept: Tensor) -> Tensor:
         """M⁻¹ r for each group of the probe, where M = identity + sign · half halfᵀ − intercept · √w √wᵀ is the group's
@@ -160,7 +163,7 @@ def solve(sums: RidgeSums | Problem, penalty: float | None = None) -> tuple[Fit,
     tried: list[Fit] = []
     trial, stride = penalty or unit / (10 if problem.dual else 100), STRIDE
     for _ in track(range(24), "Solving the readout", None):
-        fit = problem.fit(trial)
+        fit = problem.trial(trial)
         better = fit is not None and all(fit.squared_error < other.squared_error for other in tried)
         tried += [fit] if fit else []
         if tried and penalty:
@@ -175,4 +178,4 @@ def solve(sums: RidgeSums | Problem, penalty: float | None = None) -> tuple[Fit,
     if not tried:
         raise InputError("the features overflow float32; scale the data down")
     curve = [{"penalty": fit.penalty, "leave-one-out": fit.error} for fit in sorted(tried, key=lambda fit: fit.penalty)]
-    return min(tried, key=lambda fit: fit.squared_error), curve
+    return problem.in_features(min(tried, key=lambda fit: fit.squared_error)), curve

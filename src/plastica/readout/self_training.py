@@ -43,7 +43,7 @@ def self_train(sums: RidgeSums, first: Fit, pool: Iterable[Tensor], pool_size: i
     known, fold = rows.x + sums.origin, _folds(rows)
     teachers = [_without(sums, rows.take(fold != copy), first.penalty) for copy in range(FOLDS)] + [first]
     weight, bias = torch.cat([fit.weight for fit in teachers], 1), torch.cat([fit.bias for fit in teachers])
-    axes, pool = _leading_axes(iter(pool), min(MOST_DIRECTIONS, sums.features, max(1, pool_size // 8)))
+    axes, pool = _leading_axes(iter(pool), min(MOST_DIRECTIONS, sums.features, max(1, pool_size // 8)), sums.floor)
     z, taught = _project(chain([known], pool), len(known) + pool_size, sums.origin, axes, weight)
     centre = z.mean(0)
     gram = panels.zeros(z.shape[1], z)
@@ -97,12 +97,12 @@ def _folds(rows: Rows) -> Tensor:
 
 
 def _without(sums: RidgeSums, kept: Rows, penalty: float) -> Fit:
-    part = RidgeSums(sums.features, sums.classes, seed=0)
+    part = RidgeSums(sums.features, sums.classes, 0, sums.floor)
     part.add(kept.x + sums.origin, kept.labels, kept.weights, kept.lots)
     return ridge.solve(part, penalty)[0]
 
 
-def _leading_axes(pool: Iterator[Tensor], count: int) -> tuple[Tensor, Iterator[Tensor]]:
+def _leading_axes(pool: Iterator[Tensor], count: int, floor: float) -> tuple[Tensor, Iterator[Tensor]]:
     """A map onto about the leading principal subspace of the standardised features, and the pool, still whole.
 
     It is one power iteration over the pool's first samples, which starts from some of them.
@@ -112,7 +112,7 @@ def _leading_axes(pool: Iterator[Tensor], count: int) -> tuple[Tensor, Iterator[
         head.append(batch)
     sample = torch.cat(head)
     sample -= sample.mean(0)
-    sample *= (scale := ridge.inverse_deviation(sample.square().mean(0)))
+    sample *= (scale := ridge.inverse_deviation(sample.square().mean(0), floor))
     axes = torch.linalg.qr(sample.T @ (sample @ sample[:count].T)).Q
     return axes * scale[:, None], chain(head, pool)
 

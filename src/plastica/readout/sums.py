@@ -9,6 +9,8 @@ from torch import Tensor
 
 from plastica.readout import panels
 
+VARIANCE_FLOOR = 0.01
+"""Added to each feature's variance, as a share of the mean one, so that nearly dead features are not blown up."""
 CHUNK = 2048
 """Rows in one product with the Gram matrix, which must be many to repay a pass over it."""
 PROBE = 2000
@@ -61,8 +63,8 @@ class RidgeSums:
     wait in `pending` and there is no `gram`.
     """
 
-    def __init__(self, features: int, classes: int, seed: int) -> None:
-        self.features, self.classes = features, classes
+    def __init__(self, features: int, classes: int, seed: int, floor: float = VARIANCE_FLOOR) -> None:
+        self.features, self.classes, self.floor = features, classes, floor
         self.generator = torch.Generator().manual_seed(seed)
         self.count = 0
         self.pending: list[Rows] = []

@@ -7,8 +7,10 @@ from typing import Any
 
 from torch import nn
 
+from plastica.data.target import kind_of
 from plastica.errors import InputError
 from plastica.kernels import Shape, Window
+from plastica.kernels.bank import TAPS, UNITS
 from plastica.nn import (
     Branches,
     CompetitiveConv,
@@ -17,16 +19,18 @@ from plastica.nn import (
     MaxPool,
     Network,
     Rectify,
+    Spectrogram,
     Whitening,
     WinnersShareAll,
     WinnerTakesAll,
+    WinTally,
 )
 from plastica.nn.supervised import GlobalPool
 from plastica.recipes import catalogue, schema, supervised
 from plastica.recipes.constraining import hold
 from plastica.recipes.schema import Recipe
 from plastica.recipes.shapes import Cursor
-from plastica.recipes.sizing import sized
+from plastica.recipes.sizing import dilations_for, sized
 
 
 def network(
@@ -43,7 +47,7 @@ def network(
     themselves also look at `samples`, the size of the data set; without it they assume a large one.
     """
     shape = tuple(input_shape)
-    return build(sized(catalogue.load(recipe, settings), shape, samples), shape, seed)[0]
+    return build(sized(catalogue.load(recipe, settings, kind_of(shape)), shape, samples), shape, seed)[0]
 
 
 def build(recipe: Recipe, shape: Shape, seed: int) -> tuple[Network, Cursor]:
@@ -68,7 +72,7 @@ class _Builder:
     def __init__(self, recipe: Recipe, at: Cursor) -> None:
         self.recipe, self.at, self.place = recipe, at, -1
         self.convolutions_left = sum(len(layer.kernels) for layer in recipe.layers if layer.type == "competitive")
-        self.convolutions_left += sum(layer.type == "graded" for layer in recipe.layers)
+        self.convolutions_left += sum(layer.type in ("graded", "tally") for layer in recipe.layers)
 
     def chain(self, layers: list[schema.Layer]) -> list[nn.Module]:
         """The modules of `layers`, ending flat. A tap and all that follows it are two branches."""
@@ -105,6 +109,13 @@ class _Builder:
             case schema.Smooth():
                 at.grid = at.each(layer.grid)
                 return [GaussianPool(at.grid, layer.width)]
+            case schema.Tally():
+                return [self._tally(layer, constraint)]
+            case schema.Spectrogram():
+                size = layer.size or 256
+                at.connect(size + 2, Window((size,), (size // 4,), (size // 2,), (1,)), onward=False)
+                at.grid = layer.bands, layer.frames
+                return [Spectrogram(layer.bands, layer.frames, size, self.recipe.input.rate)]
             case schema.Rectify():
                 at.channels *= 2
                 return [Rectify()]
@@ -129,6 +140,29 @@ class _Builder:
         joined.margins(len(at.grid))
         return [joined]
 
+    def _tally(self, layer: schema.Tally, constraint: str) -> WinTally:
+        at, dilations = self.at, layer.dilations or dilations_for(self.at.grid[0])
+        groups = 2 * len(dilations) * layer.groups
+        at.reserve(groups * (at.channels + UNITS * TAPS), 0)
+        at.products += groups * (at.channels + UNITS * TAPS) * at.grid[0]
+        module = WinTally(at.channels, dilations, layer.groups, layer.subspace, layer.segments, **self._learning())
+        hold(module.conv, constraint, at.generator)
+        at.channels, at.grid = module.features, ()
+        return module
+
+    def _learning(self) -> dict[str, Any]:
+        """The options of the next competitive layer."""
+        learning = self.recipe.learning
+        self.convolutions_left -= 1
+        decay = learning.depth_decay**self.convolutions_left
+        conscience = Conscience(learning.conscience, learning.conscience_strength, learning.conscience_rate * decay)
+        return {
+            "rate": learning.rate * decay,
+            "relative": learning.relative,
+            "conscience": conscience,
+            "generator": self.at.generator,
+        }
+
     def _whitening(self, layer: schema.Whiten) -> Whitening:
         at, size = self.at, self.at.each(layer.kernel)
         inputs, patch = at.channels, at.channels * math.prod(size)
@@ -140,20 +174,9 @@ class _Builder:
         )
 
     def _convolution(self, units: int, kernel: int, constraint: str, **options: Any) -> CompetitiveConv:
-        at, learning = self.at, self.recipe.learning
+        at = self.at
         at.connect(units, at.window(kernel, options.get("stride", 1), options.get("padding", 0)), onward=False)
-        self.convolutions_left -= 1
-        decay = learning.depth_decay**self.convolutions_left
-        conv = CompetitiveConv(
-            at.channels,
-            units,
-            at.each(kernel),
-            rate=learning.rate * decay,
-            relative=learning.relative,
-            conscience=Conscience(learning.conscience, learning.conscience_strength, learning.conscience_rate * decay),
-            generator=at.generator,
-            **options,
-        )
+        conv = CompetitiveConv(at.channels, units, at.each(kernel), **self._learning(), **options)
         hold(conv, constraint, at.generator)
         return conv
 

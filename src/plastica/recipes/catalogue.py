@@ -44,14 +44,19 @@ def text(recipe: str | os.PathLike[str]) -> str:
     return read_text(path, MOST_BYTES).replace("\r\n", "\n").replace("\r", "\n")
 
 
-def load(recipe: str | os.PathLike[str], changes: Iterable[str] = ()) -> Recipe:
-    """`changes` are KEY=VALUE, such as `learning.steps=100` or `layers.0.units=64`."""
+def load(recipe: str | os.PathLike[str], changes: Iterable[str] = (), kind: str = "pictures") -> Recipe:
+    """`changes` are KEY=VALUE, such as `learning.steps=100` or `layers.0.units=64`. A recipe may name another to take
+    its place for that `kind` of data; the changes are then to that one."""
+    changes = list(changes)
     try:
         table = tomllib.loads(text(recipe))
     except (tomllib.TOMLDecodeError, RecursionError) as error:
         raise InputError(
             f"{recipe}: it is not valid TOML ({error}); mend that line, with plain quotation marks and decimal points"
         ) from error
+    choice = [change for change in changes if change.strip().startswith("instead")]
+    if "instead" in table and (other := revise(table, choice, str(recipe)).instead.get(kind)):  # type: ignore[call-overload]
+        return load(other, [change for change in changes if change not in choice])
     return revise(table, changes, str(recipe))
 
 

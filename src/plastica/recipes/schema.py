@@ -29,6 +29,8 @@ class Input(Table):
     size: Count | None = None
     longest_side: Annotated[int, Field(ge=1, le=4096)] = 64
     normalise: Literal["standardise", "mean-picture"] = "standardise"
+    rate: Count | None = None
+    window: Width | None = None
     crop: Count | None = None
     flip: bool = False
     shift: Fraction = 0
@@ -114,6 +116,22 @@ class DenseBlock(Table):
     constraint: Constraint | None = None
 
 
+class Tally(Table):
+    type: Literal["tally"]
+    groups: Annotated[int, Field(ge=8, multiple_of=8)] = 16
+    dilations: Annotated[list[Annotated[int, Field(ge=1, le=2**20)]], Field(min_length=1, max_length=64)] | None = None
+    subspace: Annotated[int, Field(ge=1, le=9)] = 4
+    segments: Count = 3
+    constraint: Constraint | None = None
+
+
+class Spectrogram(Table):
+    type: Literal["spectrogram"]
+    bands: Count = 32
+    frames: Count = 32
+    size: Annotated[int, Field(ge=8, le=4096)] | None = None
+
+
 class Rectify(Table):
     type: Literal["rectify"]
 
@@ -131,7 +149,19 @@ class Dense(Table):
 
 
 Layer = Annotated[
-    Competitive | MaxPool | Whiten | Graded | Smooth | Tap | Convolution | DenseBlock | Rectify | GlobalPool | Dense,
+    Competitive
+    | MaxPool
+    | Whiten
+    | Graded
+    | Smooth
+    | Tap
+    | Convolution
+    | DenseBlock
+    | Tally
+    | Spectrogram
+    | Rectify
+    | GlobalPool
+    | Dense,
     Field(discriminator="type"),
 ]
 
@@ -173,12 +203,14 @@ class Ridge(Table):
     penalty: Width | None = None
     class_weight: Literal["equal", "balanced"] = "equal"
     self_training: Natural = 0
+    variance_floor: Width = 0.01
     constraint: Constraint = NONE
 
 
 class Recipe(Table):
     description: str = ""
     self_sizing: bool = False
+    instead: dict[Literal["signals", "audio", "volumes"], str] = {}
     constraint: Constraint = NONE
     members: Annotated[list[list[str]], Field(max_length=100)] = []
     input: Input = Input()
@@ -195,6 +227,10 @@ class Recipe(Table):
         ends = [2 if isinstance(layer, Dense) else int(isinstance(layer, GlobalPool)) for layer in self.layers]
         if ends != sorted(ends) or ends.count(1) > 1:
             raise ValueError("one global pool, then dense layers, must come after all others")
+        if any(isinstance(layer, Tally | Spectrogram) for layer in self.layers[1:]):
+            raise ValueError("a tally or spectrogram layer must be the first")
+        if len(self.layers) > 1 and isinstance(self.layers[0], Tally):
+            raise ValueError("a tally layer must be the only one")
         if self.backpropagates and self.readout.type == "ridge":
             raise ValueError("convolution and dense layers need a softmax or backprop readout")
         if self.members and (self.readout.type != "backprop" or self.self_sizing):
@@ -205,6 +241,8 @@ class Recipe(Table):
             raise ValueError('input.mirror = "validate" needs a ridge readout')
         if self.input.mirror != "never" and self.backpropagates and self.readout.type == "softmax":
             raise ValueError("input.mirror needs a competitive network or a backprop readout")
-        if self.self_sizing and not all(isinstance(layer, Whiten | Graded | Tap) for layer in self.layers):
-            raise ValueError("self_sizing knows only whiten, graded and tap layers")
+        if self.self_sizing and not all(
+            isinstance(layer, Whiten | Graded | Tap | Tally | Spectrogram) for layer in self.layers
+        ):
+            raise ValueError("self_sizing knows only whiten, graded, tap, tally and spectrogram layers")
         return self

@@ -6,6 +6,7 @@ A run stores the result, so these rules can change without changing any saved ru
 import math
 
 from plastica.errors import InputError
+from plastica.kernels.bank import GROUPS, TALLIES, TAPS, UNITS
 from plastica.recipes import schema
 from plastica.recipes.constraint_names import NONE
 from plastica.recipes.schema import Recipe
@@ -17,6 +18,8 @@ UNITS_PER_SAMPLE = 16
 VALUES_PER_BATCH = 2**21
 SPREAD = 96
 """Constrained filters get their input spread over at least this many channels."""
+TALLIES_BY_SAMPLES, FEWEST_TALLIES = 6e7, 4608
+FRAME_SECONDS = 0.032
 UNIT_STEP = 32
 """Units come in multiples of this, which the kernels take at once."""
 
@@ -25,8 +28,20 @@ def sized(recipe: Recipe, shape: tuple[int, ...], samples: int | None) -> Recipe
     """The recipe with fixed sizes, for `samples` samples of `shape`."""
     if not 2 <= len(shape) <= 4 or min(shape) < 1:
         raise InputError(f"samples cannot have the shape {shape}; give channels first, then 1, 2 or 3 sizes")
+    first = recipe.layers[0] if recipe.layers else None
+    if isinstance(first, schema.Tally | schema.Spectrogram) and len(shape) != 2:
+        raise InputError(f"this recipe is for signals, and the samples have the shape {shape}; use the default recipe")
     if not recipe.self_sizing:
         return recipe
+    if isinstance(first, schema.Tally):
+        layer = _tally(first, shape, samples, (first.constraint or recipe.constraint) != NONE)
+        return recipe.model_copy(update={"layers": [layer], "self_sizing": False})
+    if isinstance(first, schema.Spectrogram):
+        first = _spectrogram(first, shape[1], recipe.input.rate)
+        rest = sized(
+            recipe.model_copy(update={"layers": recipe.layers[1:]}), (shape[0], first.bands, first.frames), samples
+        )
+        return rest.model_copy(update={"layers": [first, *rest.layers]})
     channels, grid = shape[0], [recipe.input.crop or side for side in shape[1:]]
     layers: list[schema.Layer] = []
     if (shrink := recipe.input.longest_side ** max(1, 2 / len(grid)) / max(grid)) < 1:
@@ -62,6 +77,34 @@ def sized(recipe: Recipe, shape: tuple[int, ...], samples: int | None) -> Recipe
         layers.append(layer.model_copy(update=changes))
     learning = recipe.learning.model_copy(update={"batch": batch})
     return recipe.model_copy(update={"layers": layers, "learning": learning, "self_sizing": False})
+
+
+def dilations_for(length: int) -> list[int]:
+    """Powers of 1.5, until a filter spans the signal."""
+    return sorted({1} | {dilation for power in range(35) if (TAPS - 1) * (dilation := int(1.5**power)) < length})
+
+
+def _tally(layer: schema.Tally, shape: tuple[int, ...], samples: int | None, constrained: bool) -> schema.Tally:
+    """Many samples get fewer features, since the readout's work grows with their square."""
+    most, dilations = (
+        max(FEWEST_TALLIES, TALLIES_BY_SAMPLES / (samples or math.inf)),
+        layer.dilations or dilations_for(shape[1]),
+    )
+    groups, segments = layer.groups * min(2, shape[0]), min(layer.segments, shape[1])
+    while 2 * len(dilations) * groups * TALLIES * UNITS * (1 + segments * (segments > 1)) > most:
+        if groups > GROUPS:
+            groups -= GROUPS
+        elif segments > 1:
+            segments = 1
+        else:
+            dilations = dilations[::2]
+    changes = {"dilations": dilations, "groups": groups, "segments": segments}
+    return layer.model_copy(update=changes | ({"subspace": TAPS} if constrained else {}))
+
+
+def _spectrogram(layer: schema.Spectrogram, length: int, rate: int | None) -> schema.Spectrogram:
+    size = FRAME_SECONDS * rate if rate else length / layer.frames
+    return layer.model_copy(update={"size": layer.size or 2 ** min(12, max(3, round(math.log2(size))))})
 
 
 def _per_axis(side: int | list[int], grid: list[int], zoom: float = 1, least: int = 1) -> list[int]:

@@ -58,9 +58,8 @@ def compare(model: Model, training: Dataset, test: Dataset | None, pool: list[Da
     seen = training.subset(np.sort(in_turns(model.encode(training), random)[: cap * 2 // 3 if test else cap]))
     unseen = test and test.subset(np.sort(in_turns(model.encode(test), random)[: cap - len(seen)]))
     parts = [seen, *filter(None, [unseen])]
-    trainer = RidgeTrainer(
-        model, Ridge(type="ridge", class_weight=getattr(model.recipe.readout, "class_weight", "equal"))
-    )
+    readout = model.recipe.readout if isinstance(model.recipe.readout, Ridge) else Ridge(type="ridge")
+    trainer = RidgeTrainer(model, readout.model_copy(update={"penalty": None}))
     trainer.set_scales(seen)
     truth, rows = np.concatenate([model.encode(part) for part in parts]), trainer.rows(seen)
     folds = np.repeat([NEVER, 0], [len(seen), len(unseen)]) if unseen else folds_for(truth, seen.clusters, model.seed)

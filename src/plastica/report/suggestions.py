@@ -19,7 +19,7 @@ def suggest(model: Model, unlabelled: Dataset, most: int) -> tuple[Dataset, np.n
 
     Returns them with their outputs. For a regression, only being unlike counts.
     """
-    distinct = np.unique(unlabelled.digests, return_index=True)[1]
+    distinct = np.unique(unlabelled.identities, return_index=True)[1]
     pool = unlabelled.subset(np.sort(np.random.default_rng(model.seed).permutation(distinct)[:most]))
     features = model.all_features(pool)
     outputs = answers(model.task, model.readout(features)).numpy(force=True)
@@ -38,7 +38,7 @@ def suggest(model: Model, unlabelled: Dataset, most: int) -> tuple[Dataset, np.n
 def write_table(path: Path, wanted: Dataset, training: Dataset, group: str | None) -> None:
     """The suggestions, with empty labels, above the labels so far: once filled in, it is the whole table."""
     rows = [["sample", "label", *filter(None, [group])]]
-    for data in wanted, training:
+    for data in wanted, training.subset(training.firsts):
         labels = [""] * len(data) if data.labels is None else data.labels.ravel().tolist()
         groups = [""] * len(data) if data.groups is None else data.groups.tolist()
         rows += [[data.name(row), str(labels[row]), *[groups[row]] * bool(group)] for row in range(len(data))]

@@ -16,11 +16,11 @@ MOST_ROWS, TILE, WIDTH, HEADING = 24, 96, 1200, 18
 
 
 def survey(job: Job) -> dict[str, Any]:
-    parts = job.parts()
+    parts = {role: part.subset(part.firsts) for role, part in job.parts().items()}
     first = next(iter(parts.values()))
     facts: dict[str, Any] = {"samples": sum(map(len, parts.values())), "shape": list(first.shape)}
     facts |= {role: len(part) for role, part in parts.items()}
-    for name, part in ("classes", job.training), ("test_classes", job.test):
+    for name, part in ("classes", parts.get("labelled")), ("test_classes", parts.get("test")):
         facts |= {name: counts} if part and (counts := _counts(part.required_labels())) else {}
     if job.training and job.training.groups is not None:
         facts["groups"] = len(np.unique(job.training.groups))
@@ -38,16 +38,18 @@ def _counts(labels: np.ndarray) -> dict[str, int]:
 def _duplicates(job: Job) -> dict[str, list[list[str]]]:
     """Sets of samples with the same values, by name."""
     parts = job.parts()
-    digests, counts = np.unique(np.concatenate([part.digests for part in parts.values()]), return_counts=True)
+    digests, counts = np.unique(
+        np.concatenate([part.identities[part.firsts] for part in parts.values()]), return_counts=True
+    )
     sets: dict[int, list[tuple[bool, str, str | None]]] = {}
     for role, part in parts.items():
-        for row in np.flatnonzero(np.isin(part.digests, digests[counts > 1])).tolist():
+        for row in part.firsts[np.isin((identities := part.identities)[part.firsts], digests[counts > 1])].tolist():
             name = (
                 f"{Path(part.source).name}/{part.name(row)}"
                 if role == "test" and part.splits is None
                 else part.name(row)
             )
-            sets.setdefault(part.digests[row], []).append(
+            sets.setdefault(identities[row], []).append(
                 (role == "test", name, None if part.labels is None else str(part.labels[row]))
             )
     found: dict[str, list[list[str]]] = {"duplicates": [], "duplicates_in_test": [], "duplicates_with_two_labels": []}

@@ -9,8 +9,8 @@ import torch
 
 from plastica.data import Dataset
 from plastica.memory import require
+from plastica.nn import Whitening
 from plastica.nn.lessons import stages
-from plastica.nn.network import WHITENING_BATCHES
 from plastica.readout.self_training import MOST_DIRECTIONS
 from plastica.readout.sums import CHUNK, DUAL_SHARE, PROBE
 from plastica.recipes.schema import Backprop, Ridge
@@ -28,7 +28,7 @@ def memory(model: Model, labelled: int, unlabelled: int) -> float:
     recipe, width, readout = model.recipe, model.width, model.recipe.readout
     cells = math.prod(model.inputs.shape)
     whitens = len(stages(model.network)) > 1
-    learning = recipe.learning.batch * cells * (max(recipe.learning.steps, WHITENING_BATCHES) if whitens else 1)
+    learning = recipe.learning.batch * cells * (max(recipe.learning.steps, Whitening.batches) if whitens else 1)
     if not isinstance(readout, Ridge):
         batch = min(readout.batch, labelled) if isinstance(readout, Backprop) else readout.batch
         values = 4 * model.values / max(1, len(recipe.members)) if recipe.backpropagates else cells + width / 8

@@ -59,7 +59,8 @@ def fit(
         model.inputs.fit(sources)
     for other in filter(None, [*sources, test]):
         model.inputs.check(other)
-    model.notes = {"samples": len(data)} | ({"unlabelled": len(unlabelled)} if unlabelled else {})
+    model.notes = {"samples": len(data.firsts)} | ({"unlabelled": len(unlabelled.firsts)} if unlabelled else {})
+    model.notes |= {} if data.recordings is None else {"windows": len(data)}
     checkpoints.follow(model)
     members, trainer = list(model.members()) if model.recipe.members else [], None
     for place, part in enumerate(members or [model], 1):
@@ -122,19 +123,11 @@ def distinct_classes(labels: np.ndarray, source: str) -> np.ndarray:
     return classes
 
 
-def fit_features(
-    recipe: Recipe,
-    data: Dataset,
-    classes: np.ndarray,
-    seed: int,
-    device: str,
-    whole: bool,
-    task: Task = "classification",
-) -> Model:
+def fit_features(recipe: Recipe, data: Dataset, classes: np.ndarray, seed: int, device: str, whole: bool) -> Model:
     """A model with no readout yet. Unless `data` is the `whole` set, it is sized for a large one."""
     if recipe.backpropagates:
         raise InputError("this recipe learns its features from labels; use a competitive one")
-    model = Model(sized(recipe, data.shape, len(data) if whole else None), data.shape, classes, seed, task).to(device)
+    model = Model(sized(recipe, data.shape, len(data) if whole else None), data.shape, classes, seed).to(device)
     model.inputs.fit([data])
     learn_features(model, [data], np.random.default_rng(seed), Checkpoints())
     return model

@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from plastica.data import Dataset, Target
+from plastica.data import Dataset, Target, signals
 from plastica.data.storage import spans
 from plastica.errors import InputError
 from plastica.kernels import Shape
@@ -17,7 +17,7 @@ OTHER_SCALE = 32
 
 def target_for(settings: Input) -> Target:
     """How to read files for a new fit."""
-    return Target((settings.size,) * 2 if settings.size else None, settings.longest_side)
+    return Target((settings.size,) * 2 if settings.size else None, settings.longest_side, rate=settings.rate)
 
 
 class Inputs(nn.Module):
@@ -36,6 +36,8 @@ class Inputs(nn.Module):
         if settings.crop and settings.crop > min(shape[1:]):
             raise InputError(f"samples of shape {shape} are smaller than input.crop={settings.crop}; lower the crop")
         self.settings, self.shape = settings, shape
+        self.any_length = False
+        """Whether the network takes signals of any length, padded with NaN."""
         self.dtype = "float32"
         """What an export takes: 8- or 16-bit pictures, if the training data was that."""
         self.output_shape = (shape[0], *[settings.crop or side for side in shape[1:]])
@@ -48,27 +50,31 @@ class Inputs(nn.Module):
         """The first source sets the scale, which the others must share."""
         self.peak.fill_(sources[0].peak * self._scale(sources[0].samples.dtype))
         self.dtype = self.stored_type(sources[0].samples.dtype)
-        total, squares = np.zeros((2, *self.shape))
-        origin = sources[0].samples[0].astype(np.float64) * self._scale(sources[0].samples.dtype)
+        axes = tuple(range(1, len(self.shape))) if self.settings.normalise == "standardise" else ()
+        first = np.nan_to_num(sources[0].samples[0] * np.float64(self._scale(sources[0].samples.dtype)))
+        origin = first[tuple(slice(1 if axis in axes else None) for axis in range(first.ndim))]
+        counts, total, squares = np.zeros((3, *self.shape))
         for data in sources:
             self.check(data)
             for span in spans(data.samples):
                 values = np.multiply(data.samples[span], self._scale(data.samples.dtype), dtype=np.float64)
                 values -= origin
+                counts += len(values)
+                if len(self.shape) == 2 and (missing := np.isnan(values)).any():
+                    values[missing] = 0
+                    counts -= missing.sum(0)
                 total += values.sum(0)
                 squares += np.einsum("n...,n...->...", values, values)
-        count = sum(map(len, sources))
-        mean, variance = origin + total / count, squares / count - (total / count) ** 2
-        if self.settings.normalise == "standardise":
-            grid = tuple(range(1, mean.ndim))
-            deviation = np.sqrt(np.maximum(variance.mean(grid, keepdims=True), 0) + mean.var(grid, keepdims=True))
-            mean = mean.mean(grid, keepdims=True)
-            self.deviation.copy_(torch.from_numpy(np.where(deviation > 1e-7 * abs(mean), deviation, 1)))
-        self.mean.copy_(torch.from_numpy(mean))
+        counts, total, squares = (sums.sum(axes, keepdims=True) for sums in (counts, total, squares))
+        offset = total / counts.clip(1)
+        deviation = np.sqrt(np.maximum(squares / counts.clip(1) - offset**2, 0))
+        self.mean.copy_(torch.from_numpy(origin + offset))
+        if axes:
+            self.deviation.copy_(torch.from_numpy(np.where(deviation > 1e-7 * abs(origin + offset), deviation, 1)))
 
     def check(self, data: Dataset) -> None:
         """Refuse data unlike the training data."""
-        if data.shape != self.shape:
+        if data.shape != self.shape and not (self.any_length and data.shape[:-1] == self.shape[:-1]):
             raise InputError(
                 f"{data.source}: its samples have the shape {data.shape}, but the run was fitted on {self.shape}; "
                 "resize them, or fit a run on this shape"
@@ -89,6 +95,8 @@ class Inputs(nn.Module):
         values -= self.mean.numpy(force=True)
         if self.settings.normalise == "standardise":
             values /= self.deviation.numpy(force=True)
+        if len(self.shape) == 2:
+            values = signals.filled(values, padded=self.any_length)
         if self.settings.crop:
             values = np.stack([self._crop(sample, random) for sample in values])
         if self.settings.flip and random:
@@ -108,6 +116,11 @@ class Inputs(nn.Module):
 
     def as_stored(self, samples: np.ndarray) -> np.ndarray:
         """The same samples in `dtype`."""
+        if len(self.shape) == 2:
+            if samples.shape[2] > self.shape[1]:
+                raise InputError(f"an ONNX file takes signals of up to {self.shape[1]} values; use the run folder")
+            samples = signals.filled(samples, self.any_length, self.mean.numpy(force=True)[:, 0])
+            samples = signals.padded(samples, self.shape[1])
         if samples.dtype == self.dtype:
             return np.ascontiguousarray(samples)
         return self._quantised(samples * self._scale(samples.dtype))

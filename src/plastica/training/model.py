@@ -10,6 +10,7 @@ from torch import nn
 
 from plastica import kernels
 from plastica.data import Dataset, Target
+from plastica.data.signals import windows
 from plastica.data.storage import slices
 from plastica.errors import InputError
 from plastica.kernels import Map, Shape
@@ -42,6 +43,7 @@ class Model(nn.Module):
         """The order of axes that its arrays were said to have."""
         self.inputs = Inputs(recipe.input, shape)
         self.network, size = build(recipe, self.inputs.output_shape, seed)
+        self.inputs.any_length = self.network.takes_padding and recipe.input.normalise == "standardise"
         size.reserve(size.channels * len(classes), 0)
         self.width, self.products, self.values = size.channels, size.products, size.values
         self.readout: Any = self._new_readout()
@@ -75,7 +77,17 @@ class Model(nn.Module):
     @property
     def target(self) -> Target:
         """How to read files for this model."""
-        return Target(size=self.inputs.shape[1:], channels=self.inputs.shape[0], layout=self.layout)
+        return Target(
+            size=self.inputs.shape[1:],
+            channels=self.inputs.shape[0],
+            layout=self.layout,
+            rate=self.recipe.input.rate,
+            recordings=bool(self.notes.get("columns")),
+        )
+
+    def cut(self, data: Dataset) -> Dataset:
+        """Long recordings as windows."""
+        return windows(data, self.recipe.input.window, self.recipe.input.rate)
 
     def learning(self, random: np.random.Generator) -> nn.Module:
         """The network, ready for one step of backpropagation."""

@@ -37,7 +37,7 @@ class RidgeTrainer:
     def __init__(self, model: Model, settings: Ridge, class_weight: ClassWeight = None) -> None:
         self.model, self.settings = model, settings
         self.class_weight = settings.class_weight if class_weight is None else class_weight
-        self.sums = RidgeSums(model.width, len(model.classes), model.seed)
+        self.sums = RidgeSums(model.width, len(model.classes), model.seed, settings.variance_floor)
         self.centre, self.spread = np.zeros(1), np.ones(1)
         self.solved = False
 
@@ -91,7 +91,7 @@ class RidgeTrainer:
         """The view with the lowest leave-one-out error, with its fit. It takes the views over."""
         trials = []
         for place, x in enumerate(views):
-            sums = RidgeSums(x.shape[1], len(self.model.classes), self.model.seed)
+            sums = RidgeSums(x.shape[1], len(self.model.classes), self.model.seed, self.settings.variance_floor)
             sums.add(x, *rows[1:])
             with tracking(None):
                 trials.append((place, problem := ridge.Problem(sums), ridge.solve(problem, self.settings.penalty)[0]))

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from plastica.data import Dataset
+from plastica.data.signals import by_recording
 from plastica.readout.tasks import task_of
 from plastica.training.model import Model
 
@@ -24,7 +25,13 @@ class Answers:
 
     @classmethod
     def of(cls, model: Model, data: Dataset) -> "Answers":
-        return cls(data, model.encode(data), model.probabilities(data))
+        return cls.by_recording(data, model.encode(data), model.probabilities(data))
+
+    @classmethod
+    def by_recording(cls, data: Dataset, truth: np.ndarray, outputs: np.ndarray) -> "Answers":
+        """A recording's answer is the mean of its windows', and its first window stands for it."""
+        firsts, outputs = by_recording(data, outputs)
+        return cls(data.subset(firsts), truth[firsts], outputs)
 
     def scores(self) -> dict[str, Any]:
         task = task_of(self.truth)

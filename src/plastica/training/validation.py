@@ -83,7 +83,7 @@ def cross_validate(model: Model, trainer: RidgeTrainer | None, data: Dataset) ->
                 outputs[unseen] = _without(trainer, data.subset(unseen), rows.take(torch.from_numpy(unseen)))
             else:
                 outputs[unseen] = fold_outputs(trainer, views, rows, seen, unseen)
-    return Answers(data.subset(scored), truth[scored], outputs[scored])
+    return Answers.by_recording(data.subset(scored), truth[scored], outputs[scored])
 
 
 def _without(trainer: RidgeTrainer, data: Dataset, rows: Rows) -> np.ndarray:

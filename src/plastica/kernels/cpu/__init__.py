@@ -24,6 +24,7 @@ from plastica.kernels.cpu.graded import rectified_pool as rectified_pool
 from plastica.kernels.cpu.patches import patches_of
 from plastica.kernels.cpu.separable import smooth_pool as smooth_pool
 from plastica.kernels.cpu.sparse_linear import thin as thin
+from plastica.kernels.cpu.tallies import tallies as tallies
 from plastica.kernels.cpu.update import WonPatches
 from plastica.kernels.cpu.update import move as move
 from plastica.kernels.sparse import Map, Sparse

@@ -196,14 +196,20 @@ def as_floats(_: Any, vector: Any) -> Typed:
     )
 
 
-@intrinsic
-def if_greater(_: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Typed:
-    """`then if a > b else otherwise`, lane by lane."""
+def _choice(comparison: str) -> Any:
+    """`then if a compares so with b else otherwise`, lane by lane."""
 
-    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return builder.select(builder.fcmp_ordered(">", *arguments[:2]), *arguments[2:])
+    @intrinsic
+    def choose(_: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Typed:
+        def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+            return builder.select(builder.fcmp_ordered(comparison, *arguments[:2]), *arguments[2:])
 
-    return then(a, a, then, then), build
+        return then(a, a, then, then), build
+
+    return choose
+
+
+if_greater, if_equal = _choice(">"), _choice("==")
 
 
 @intrinsic

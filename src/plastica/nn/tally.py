@@ -1,0 +1,95 @@
+"""The network for signals: dilated filters that compete in small groups, and a count of their wins over time."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from plastica import kernels
+from plastica.errors import InputError
+from plastica.kernels import Map
+from plastica.kernels.bank import GROUPS, TALLIES, TAPS, UNITS, Bank
+from plastica.nn.competitive import CompetitiveConv
+from plastica.nn.whitening import Whitening
+
+MOST_MIXED = 3
+POSITIONS = 256
+"""Of a batch, this many are learned from."""
+SEGMENT_GAIN = 0.6
+GOLDEN = 0.6180339887
+
+
+class WinTally(nn.Module):
+    """(samples, channels, time) to (samples, `features`). Signals may have any length, and end in NaN padding.
+
+    For each dilation, `groups` groups of 8 filters look at the signal and as many at its differences, as in HYDRA
+    (Dempster et al. 2023). Groups that saw the same patches would learn the same filters, so each has its own view: a
+    mix of up to three channels, whitened, in a random `subspace`, and for every other group without the patch's mean.
+    `learning` goes to the `CompetitiveConv`, in which each group is a group.
+    """
+
+    takes_padding = True
+    mixes: Tensor
+
+    def __init__(
+        self,
+        in_channels: int,
+        dilations: Sequence[int],
+        groups: int = 16,
+        subspace: int = 4,
+        segments: int = 3,
+        **learning: Any,
+    ) -> None:
+        super().__init__()
+        if groups < 1 or groups % GROUPS or min(in_channels, segments, *dilations, len(dilations)) < 1:
+            raise InputError(f"groups must be a multiple of {GROUPS}, and all sizes at least 1; change them")
+        self.bands, self.segments = [(dilation, order) for dilation in dilations for order in (0, 1)], segments
+        count, generator = groups * len(self.bands), learning.get("generator")
+        self.features = count * TALLIES * UNITS * (1 + segments * (segments > 1))
+        ranks = torch.rand(count, in_channels, generator=generator).argsort(1)
+        mixes = torch.randn(count, in_channels, generator=generator) * (
+            ranks <= torch.arange(count)[:, None] // 2 % MOST_MIXED
+        )
+        self.register_buffer("mixes", F.normalize(mixes))
+        seed = int(torch.randint(2**62, (), generator=generator))
+        self.whitening = Whitening(count * TAPS, TAPS, dims=1, floor=0.05, outputs=subspace, groups=count, seed=seed)
+        self.whitening.batches = 2
+        learning = {"rate": 1, "relative": True, "conscience": None} | learning
+        self.conv = CompetitiveConv(count * subspace, count * UNITS, 1, groups=count, dims=1, **learning)
+
+    def extra_repr(self) -> str:
+        return f"dilations={[dilation for dilation, _ in self.bands[::2]]}, segments={self.segments}"
+
+    def forward(self, x: Tensor) -> Tensor:
+        return kernels.reference.tallies(x, self.bank(x))
+
+    def bank(self, x: Map) -> Bank:
+        count, channels = self.mixes.shape
+        if len(x.shape) != 3 or x.shape[1] != channels:
+            raise InputError(f"a batch of shape {tuple(x.shape)} does not fit; pass (samples, {channels}, length)")
+        basis = self._centred(self.whitening.weight.view(count, -1, TAPS))
+        basis = torch.cat([basis, self.whitening.bias.view(count, -1, 1)], 2)
+        return Bank(
+            self.bands, self.mixes, basis, self.conv.filters.reshape(count, UNITS, -1), self.segments, SEGMENT_GAIN
+        )
+
+    def sampled_patches(self, x: Tensor) -> Tensor:
+        """What the groups see at some evenly scattered places: (1, groups × taps, places)."""
+        self.bank(x)
+        places = torch.arange(POSITIONS, device=x.device)
+        samples = places * len(x) // POSITIONS
+        lengths = kernels.reference.lengths(x)[samples][:, None]
+        dilations, orders = torch.tensor(self.bands, device=x.device).T[..., None, None]
+        times = (places[:, None] * GOLDEN % 1 * lengths).long() + dilations * (
+            torch.arange(TAPS, device=x.device) - TAPS // 2
+        )
+        here, ahead = (x[samples[:, None], :, (times + step).clamp_min(0).minimum(lengths - 1)] for step in (0, 1))
+        lines = torch.where(orders[..., None] > 0, ahead - here, here) * ((times >= 0) & (times < lengths))[..., None]
+        z = self.mixes.view(len(self.bands), -1, x.shape[1]) @ lines.flatten(1, 2).mT
+        return self._centred(z.view(-1, POSITIONS, TAPS)).mT.reshape(1, -1, POSITIONS)
+
+    def _centred(self, rows: Tensor) -> Tensor:
+        """(groups, anything, taps), with the mean taken out for every other group."""
+        return rows - rows.mean(2, keepdim=True) * (torch.arange(len(rows), device=rows.device) % 2)[:, None, None]
