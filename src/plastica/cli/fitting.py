@@ -148,7 +148,7 @@ def fit(
             model, answers = _measured(fitting.fit(start, training, job.test, job.unlabelled, **options), training)
             model.layout = choice.layout or getattr(start, "layout", None)
             model.notes |= (
-                {"columns": True} if sources.data.is_dir() and training.originals.get("depths", {}).get("text") else {}
+                {"columns": True} if sources.data.is_dir() and "text" in training.originals.get("depths", ()) else {}
             )
             model.notes |= {"plan": plan} | ({"skipped": job.skipped} if job.skipped else {})
             reporting = _save(space, model, job, answers, notes, sources.columns.group)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import pairwise
 
 import numpy as np
 
@@ -31,7 +32,7 @@ def _length(signal: np.ndarray) -> int:
 
 
 def filled(batch: np.ndarray, padded: bool, usual: Sequence[float] | np.ndarray | None = None) -> np.ndarray:
-    """With straight lines across the gaps, and a channel's first and last values held. Where `padded`, each signal's end
+    """With straight lines across the gaps, and a channel's first and last values held. Where `padded`, a signal's end
     stays NaN. A channel with no values at all takes its `usual` one, or zero."""
     if batch.dtype.kind != "f" or not (missing := np.isnan(batch)).any():
         return batch
@@ -54,20 +55,18 @@ def _recordings(samples: Samples) -> Sequence[np.ndarray]:
 
 
 def windows(data: Dataset, window: float | None, rate: int | None) -> Dataset:
-    """Each recording longer than `window`, in seconds if there is a `rate`, is cut into equal windows no longer than that.
+    """Each recording longer than `window`, in seconds if there is a `rate`, is cut into equal windows within it.
 
     Windows keep their recording's name and label. One that is all gap is left out.
     """
     size = max(1, round((window or 0) * (rate or 1)))
     if len(data.shape) != 2 or not window or data.shape[1] <= size:
         return data
-    rows, pieces = _recordings(data.samples), []
+    rows, pieces = _recordings(data.samples), list[tuple[int, ...]]()
     for place in range(len(data)):
         length = _length(row := rows[place])
         edges = np.linspace(0, length, -(-length // size) + 1).round().astype(int).tolist()
-        own = [
-            (place, *ends) for ends in zip(edges, edges[1:], strict=False) if not np.isnan(row[:, slice(*ends)]).all()
-        ]
+        own = [(place, *ends) for ends in pairwise(edges) if not np.isnan(row[:, slice(*ends)]).all()]
         pieces += own or [(place, 0, 1)]
     owners, starts, stops = np.array(pieces).T
     shape = len(pieces), data.shape[0], int((stops - starts).max())

@@ -38,7 +38,7 @@ class WinTally(nn.Module):
         in_channels: int,
         dilations: Sequence[int],
         groups: int = 16,
-        subspace: int = 4,
+        subspace: int = 6,
         segments: int = 3,
         **learning: Any,
     ) -> None:

@@ -26,7 +26,7 @@ class LinearReadout(nn.Module):
 
     def forward(self, features: Map) -> Tensor:
         if torch.compiler.is_compiling():
-            scores = features @ self.weight
+            scores = kernels.dense(features) @ self.weight
         elif isinstance(features, Tensor):
             # In float64, a sample's answer does not depend on the batch that it came in. Not every runtime has that.
             weight = self.weight.T.double().contiguous()

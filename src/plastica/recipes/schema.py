@@ -120,7 +120,7 @@ class Tally(Table):
     type: Literal["tally"]
     groups: Annotated[int, Field(ge=8, multiple_of=8)] = 16
     dilations: Annotated[list[Annotated[int, Field(ge=1, le=2**20)]], Field(min_length=1, max_length=64)] | None = None
-    subspace: Annotated[int, Field(ge=1, le=9)] = 4
+    subspace: Annotated[int, Field(ge=1, le=9)] = 6
     segments: Count = 3
     constraint: Constraint | None = None
 

@@ -15,7 +15,8 @@ WRITTEN_FOR_CELLS = 32 * 32
 COMPONENT_SHARE = 0.75
 """A whitening keeps at most this share of its patch's dimensions. The rest is mostly noise, which it would amplify."""
 UNITS_PER_SAMPLE = 16
-VALUES_PER_BATCH = 2**21
+VALUES_PER_BATCH = {1: 2**21, 2: 2**21, 3: 2**18}
+"""By the number of axes. A volume's patches are large, and it has plenty of them."""
 SPREAD = 96
 """Constrained filters get their input spread over at least this many channels."""
 TALLIES_BY_SAMPLES, FEWEST_TALLIES = 6e7, 4608
@@ -34,8 +35,8 @@ def sized(recipe: Recipe, shape: tuple[int, ...], samples: int | None) -> Recipe
     if not recipe.self_sizing:
         return recipe
     if isinstance(first, schema.Tally):
-        layer = _tally(first, shape, samples, (first.constraint or recipe.constraint) != NONE)
-        return recipe.model_copy(update={"layers": [layer], "self_sizing": False})
+        tally = _tally(first, shape, samples, (first.constraint or recipe.constraint) != NONE)
+        return recipe.model_copy(update={"layers": [tally], "self_sizing": False})
     if isinstance(first, schema.Spectrogram):
         first = _spectrogram(first, shape[1], recipe.input.rate)
         rest = sized(
@@ -47,7 +48,7 @@ def sized(recipe: Recipe, shape: tuple[int, ...], samples: int | None) -> Recipe
     if (shrink := recipe.input.longest_side ** max(1, 2 / len(grid)) / max(grid)) < 1:
         grid = [max(1, round(side * shrink)) for side in grid]
         layers.append(schema.Smooth(type="smooth", grid=grid))
-    batch = min(recipe.learning.batch, max(4, VALUES_PER_BATCH // (channels * math.prod(grid))))
+    batch = min(recipe.learning.batch, max(4, VALUES_PER_BATCH[len(grid)] // (channels * math.prod(grid))))
     zoom, richness = (math.prod(grid) / WRITTEN_FOR_CELLS) ** 0.25, 1.0
     for place, layer in enumerate(recipe.layers):
         changes: dict[str, object] = {}

@@ -21,7 +21,7 @@ PRODUCTS = 3e10
 """Multiplications for the features of one subset, so that a report takes a few seconds."""
 SHARE = 0.02
 """Or this share of the samples, where that is more."""
-FEWEST, MOST = 250, 1500
+FEWEST, USUAL, MOST = 250, 600, 1500
 MOST_RAW_VALUES = 2**14
 CURVE_POINTS = 5
 
@@ -41,7 +41,8 @@ class Comparison:
 
 def affordable(model: Model, samples: int) -> int:
     """How many samples a part of the report may look at. No clock decides, so reports repeat."""
-    return int(np.clip(max(PRODUCTS / max(1, model.products) / (1 + model.mirrored), SHARE * samples), FEWEST, MOST))
+    cheap = min(USUAL, PRODUCTS / max(1, model.products) / (1 + model.mirrored))
+    return int(np.clip(max(cheap, SHARE * samples), FEWEST, MOST))
 
 
 def in_turns(labels: np.ndarray, random: np.random.Generator) -> np.ndarray:
