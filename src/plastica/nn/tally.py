@@ -15,7 +15,7 @@ from plastica.nn.competitive import CompetitiveConv
 from plastica.nn.whitening import Whitening
 
 MOST_MIXED = 3
-POSITIONS = 256
+POSITIONS = 128
 """Of a batch, this many are learned from."""
 SEGMENT_GAIN = 0.6
 GOLDEN = 0.6180339887
