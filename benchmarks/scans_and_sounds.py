@@ -38,11 +38,17 @@ def harder_digits(path):
         features = None
         for seed in range(3):
             order = np.random.default_rng(seed).permutation(len(training))
-            few = np.isin(np.arange(len(training)), [order[training.labels[order] == digit][:5] for digit in set(training.labels)])
+            few = np.isin(
+                np.arange(len(training)), [order[training.labels[order] == digit][:5] for digit in set(training.labels)]
+            )
             labelled, rest = training.subset(few), replace(training.subset(~few), labels=None)
             features = fit(features or recipe, labelled, test, rest, seed=seed).model
             found.append([features.notes["accuracy"], fit(features, labelled, test).model.notes["accuracy"]])
-        print(f"5 labels a class, {name}, mean of 3 draws:", "{:.1%}; without self-training {:.1%}".format(*np.mean(found, 0)), flush=True)
+        print(
+            f"5 labels a class, {name}, mean of 3 draws:",
+            "{:.1%}; without self-training {:.1%}".format(*np.mean(found, 0)),
+            flush=True,
+        )
     recipe = catalogue.load("audio", [f"input.rate={sounds.rate}"])
     for speaker in np.unique(speakers):
         model = fit(recipe, sounds.subset(speakers != speaker), sounds.subset(speakers == speaker)).model

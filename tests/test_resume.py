@@ -70,3 +70,26 @@ def test_a_second_fit_into_one_folder_is_refused(plastica, digit_folders, tmp_pa
     with claim(tmp_path / "run"):
         for flags in ([], ["--overwrite"], ["--resume"]):
             assert_refused(plastica("fit", digit_folders / "train", "-o", tmp_path / "run", *flags), "another fit")
+
+
+def test_a_full_disk_keeps_the_last_checkpoint(plastica, digit_folders, tmp_path, monkeypatch):
+    resource, write = pytest.importorskip("resource"), checkpoints.Checkpoints._write
+    limits, command = (
+        resource.getrlimit(resource.RLIMIT_FSIZE),
+        ("fit", digit_folders / "train", "-o", tmp_path / "run", *QUICK),
+    )
+
+    def filling(self, *arguments):
+        resource.setrlimit(resource.RLIMIT_FSIZE, (1000, limits[1]) if self.path.exists() else limits)
+        try:
+            write(self, *arguments)
+        finally:
+            resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(checkpoints.Checkpoints, "_write", filling)
+        assert_refused(plastica(*command), "free space")
+    assert (tmp_path / "run" / runs.UNFINISHED / "checkpoint.safetensors").exists()
+    assert plastica(*command, "--resume").status == 0
+    assert plastica(*command[:3], tmp_path / "whole", *QUICK).status == 0
+    assert (tmp_path / "run" / runs.WEIGHTS).read_bytes() == (tmp_path / "whole" / runs.WEIGHTS).read_bytes()

@@ -1,4 +1,4 @@
-"""Runs saved by a released version must open in every later one. Never regenerate these: add new ones."""
+"""Runs and exports saved by a released version must open in every later one. Never regenerate these: add new ones."""
 
 from pathlib import Path
 
@@ -8,9 +8,16 @@ import pytest
 import plastica
 
 RUNS = Path(__file__).parent / "runs"
+CLASSIFIERS = ["format-1-default", "format-1-paper", "format-1-backprop", "format-2-binary", "format-2-ensemble"]
 
 
-@pytest.mark.parametrize("name", ["format-1-default", "format-1-paper", "format-1-backprop"])
+@pytest.mark.parametrize("name", [*CLASSIFIERS, "format-2-binary.safetensors", "format-2-binary.onnx"])
 def test_a_released_run_gives_its_old_answers(name, digits):
     chances = plastica.load(RUNS / name).predict_proba(digits[1].samples[:5])
-    assert np.allclose(chances, np.loadtxt(RUNS / f"{name}.txt"), atol=1e-3)
+    assert np.allclose(chances, np.loadtxt((RUNS / name).with_suffix(".txt")), atol=1e-3)
+
+
+@pytest.mark.parametrize("name", ["format-2-signals", "format-2-audio"])
+def test_a_released_regression_gives_its_old_numbers(name, digits):
+    numbers = plastica.load(RUNS / name).predict(digits[1].samples[:5].reshape(5, -1))
+    assert np.allclose(numbers, np.loadtxt(RUNS / f"{name}.txt"), atol=0.05)

@@ -118,7 +118,8 @@ def _dataset(array: Samples, labels: Samples | None, target: Target, source: str
     samples = mapped(array, lambda rows: arrange(rows, layout))
     if announce and not (target.layout or target.size):
         note(
-            f"{source}: {array.shape} is read as {layout}, so a sample is {samples.shape[1:]} with its channels "
+            f"{Path(source).name}: {array.shape} is read as {layout}, "
+            f"so a sample is {samples.shape[1:]} with its channels "
             "first; --layout overrides that"
         )
     return Dataset(samples, None if labels is None else as_labels(labels, len(array), source), source=source)

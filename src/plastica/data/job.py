@@ -125,7 +125,7 @@ def gather(sources: Sources, target: Target, cut: Callable[[Dataset], Dataset] =
     )
     rest = joined([replace(part, labels=None) for part in unlabelled]) if unlabelled else None
     if test and not test.labelled.any() and not sources.test:
-        note(f"{sources.data}: its test split has no labels, and is left out")
+        note(f"{_root(main)}: its test split has no labels, and is left out")
         test = None
     return Job(joined(labelled) if labelled else None, rest, test and only_labelled(test), skipped, originals)
 
@@ -137,7 +137,7 @@ def held_out(data: Dataset, split: str | None = None) -> Dataset:
         raise InputError(f"{data.source}: it has no {split} split; leave out --split, or choose from {present}")
     if not (split := split or next((name for name in ("test", "val") if name in present), None)):
         return data
-    note(f"{data.source}: its {split} split is the one that is scored")
+    note(f"{_root(data)}: its {split} split is the one to score")
     return data.subset(np.asarray(data.splits) == split)
 
 
@@ -145,7 +145,7 @@ def only_labelled(data: Dataset) -> Dataset:
     if not data.labelled.any():
         raise no_labels(data.source)
     if missing := int((~data.labelled).sum()):
-        note(f"{data.source}: {missing} samples have no label, and are not scored")
+        note(f"{_root(data)}: {missing} samples have no label, and are not scored")
     return data.subset(data.labelled)
 
 

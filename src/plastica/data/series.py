@@ -134,7 +134,7 @@ def _label_column(path: Path, rows: list[list[str]], target: Target) -> int | No
         return 0
     if whole[2] and not whole[1]:
         note(
-            f"{path}: its last column is read as the labels; a first row of headings, with one named label, "
+            f"{path.name}: its last column is read as the labels; a first row of headings, with one named label, "
             "overrides that"
         )
         return width - 1

@@ -13,6 +13,7 @@ from pydantic import ValidationError
 
 from plastica.errors import InputError
 from plastica.files import read_text
+from plastica.progress import note
 from plastica.recipes import schema
 from plastica.recipes.schema import Recipe
 
@@ -56,6 +57,10 @@ def load(recipe: str | os.PathLike[str], changes: Iterable[str] = (), kind: str 
         ) from error
     choice = [change for change in changes if change.strip().startswith("instead")]
     if "instead" in table and (other := revise(table, choice, str(recipe)).instead.get(kind)):  # type: ignore[call-overload]
+        if recipe not in names():
+            note(
+                f"{Path(recipe).name}: its `instead` line hands {kind} to the recipe {other}; remove it to use this one"
+            )
         return load(other, [change for change in changes if change not in choice])
     return revise(table, changes, str(recipe))
 

@@ -119,8 +119,9 @@ def claim(run: Path, overwrite: bool = False, resume: bool = False) -> Iterator[
             elif spent and entry.name != LOCK:
                 entry.unlink()
         lock.release()
-        (space.work / LOCK).touch()
         with suppress(OSError):
+            # Some systems delete the file with the lock, and it is what marks this folder as ours.
+            (space.work / LOCK).touch()
             if spent:
                 (space.work / LOCK).unlink()
                 space.work.rmdir()
