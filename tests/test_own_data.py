@@ -153,3 +153,27 @@ def test_a_fit_too_large_for_memory_is_refused_with_its_estimate(plastica, digit
         )
         assert_refused(refused, work)
         assert "1.0 GB is free" in refused.err
+
+
+@pytest.mark.parametrize(
+    ("shape", "changes"),
+    [
+        ((2, 1, 8, 8), QUICK),
+        ((12, 1, 6, 6, 6), QUICK),
+        (
+            (12, 1, 8, 8),
+            ["--recipe=small-cnn", "--set=readout.least_steps=2", "--set=readout.epochs=1", "--set=members=[[], []]"],
+        ),
+        ((12, 1, 16, 16), ["--recipe=paper-mnist", "--set=learning.steps=2", "--set=readout.steps=2"]),
+    ],
+    ids=["two samples", "volumes", "ensemble", "winners"],
+)
+@pytest.mark.parametrize("brightest", [1, 256], ids=["blank", "noise"])
+def test_any_run_gets_a_report(shape, changes, brightest, plastica, tmp_path):
+    pictures = np.random.default_rng(0).integers(brightest, size=shape, dtype=np.uint8)
+    np.savez(tmp_path / "data.npz", x=pictures, y=np.arange(len(pictures)) % 2)
+    facts = as_json(plastica("fit", tmp_path / "data.npz", "-o", tmp_path / "run", "--json", *changes))
+    page = Page((tmp_path / "run" / runs.REPORT).read_text(encoding="utf-8"))
+    assert (
+        "Filters" in page.text and "nan" not in page.text and ("cv_accuracy" in facts) != ("no accuracy" in page.text)
+    )

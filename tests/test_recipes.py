@@ -34,7 +34,11 @@ def test_networks_have_the_papers_sizes(name, shape, features):
 def test_self_sizing_recipes_fit_any_shape_within_their_width(name, shape):
     widest = plastica.network(name, (3, 32, 32))(torch.zeros(1, 3, 32, 32)).shape[1]
     few, many = (plastica.network(name, shape, samples=count)(torch.rand(1, *shape)) for count in (20, 10**7))
-    assert few.isfinite().all() and few.shape[1] <= many.shape[1] <= widest
+    assert few.isfinite().all()
+    if len(shape) == 2:
+        assert many.shape[1] <= min(few.shape[1], 4608) and few.shape[1] <= 50_000
+    else:
+        assert few.shape[1] <= many.shape[1] <= widest
 
 
 def test_steps_shrink_for_each_convolution_counted_back_from_the_last():

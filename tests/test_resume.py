@@ -62,6 +62,7 @@ def test_only_the_same_fit_resumes(plastica, digit_folders, tmp_path, monkeypatc
         )
         assert_refused(plastica("fit", digit_folders / "test", *command[2:], "--resume"), "labelled.shape.0 was 150")
         assert plastica(*command, "--resume").status == 0
+    (run / "net.onnx").touch()
     written = (run / runs.WEIGHTS).stat().st_mtime_ns
     assert plastica(*command, "--resume").status == 0 and (run / runs.WEIGHTS).stat().st_mtime_ns == written
 

@@ -28,7 +28,7 @@ from plastica.training.scoring import Answers
 from plastica.training.validation import cross_validate
 from plastica.training.workspace import Workspace, claim
 
-UNPRINTED = "curve", "penalty", "plan", "members", "label_next", "skipped", "columns"
+UNPRINTED = "curve", "penalty", "plan", "members", "label_next", "skipped"
 IMBALANCE = 4
 
 
@@ -146,10 +146,9 @@ def fit(
         else:
             options: Any = {"seed": seed, "device": device, "checkpoints": space.begin(plan)}
             model, answers = _measured(fitting.fit(start, training, job.test, job.unlabelled, **options), training)
-            model.layout = choice.layout or getattr(start, "layout", None)
-            model.notes |= (
-                {"columns": True} if sources.data.is_dir() and "text" in training.originals.get("depths", ()) else {}
-            )
+            # A CSV recording has a row for each time, and so will those that the run is asked about.
+            tables = "NLC" if "text" in job.originals.get("depths", ()) else None
+            model.layout = choice.layout or tables or getattr(start, "layout", None)
             model.notes |= {"plan": plan} | ({"skipped": job.skipped} if job.skipped else {})
             reporting = _save(space, model, job, answers, notes, sources.columns.group)
     _summarise(model, path, started, reporting, as_json)
@@ -181,9 +180,8 @@ def _save(
 
 
 def _summarise(model: Model, path: Path, started: float, reporting: float, as_json: bool) -> None:
-    facts = {"run": str(path), "features": model.width} | (
-        {} if model.task == "regression" else {"classes": len(model.classes)}
-    )
+    facts = {"run": str(path), "features": model.width}
+    facts |= {} if model.task == "regression" else {"classes": len(model.classes)}
     facts |= {name: value for name, value in model.notes.items() if name not in UNPRINTED}
     if scores := [member["accuracy"] for member in model.notes.get("members", ()) if "accuracy" in member]:
         facts["member_accuracies"] = scores

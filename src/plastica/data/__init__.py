@@ -44,11 +44,8 @@ def _read(path: Path, target: Target) -> Dataset | None:
     for suits, reader in (stl.is_stl, stl.read_stl), (cifar.is_cifar, cifar.read_cifar), (svhn.is_svhn, svhn.read_svhn):
         if suits(path):
             return reader(path)
-    if (
-        series.archive_files(path)
-        if path.is_dir()
-        else path.suffix.lower() in series.SUFFIXES and not target.recordings
-    ):
+    rows = path.suffix.lower() in series.SUFFIXES and (target.layout != "NLC" or path.suffix.lower() == ".ts")
+    if series.archive_files(path) if path.is_dir() else rows:
         return series.read_series(path, target)
     if path.is_dir():
         return folders.read_folder(path, target)

@@ -13,11 +13,9 @@ class Target:
     longest_side: int = 512
     channels: int | None = None
     layout: str | None = None
-    """The order of an array's axes."""
+    """The order of an array's axes. With "NLC", a CSV file is one recording, and not one in each row."""
     rate: int | None = None
     """Of sound, in hertz."""
-    recordings: bool = False
-    """Whether a CSV file is one recording, and not one in each row."""
     table: Path | None = None
     """The table of labels, which is no sample even if it lies among them."""
 

@@ -36,13 +36,13 @@ def plain(values: Any) -> Any:
     return (values.float() if values.dtype == torch.bfloat16 else values).numpy(force=True)
 
 
-def _ragged(X: Any, name: str) -> Dataset | None:
+def _ragged(X: Any, layout: str | None, name: str) -> Dataset | None:
     """A list of arrays of unequal length is signals."""
     if not isinstance(X, list | tuple) or not all(isinstance(each, np.ndarray | torch.Tensor) for each in X):
         return None
     if len({each.shape for each in X}) < 2:
         return None
-    rows = [np.atleast_2d(plain(each)) for each in X]
+    rows = [np.atleast_2d(plain(each).T if layout == "NLC" else plain(each)) for each in X]
     for place, row in enumerate(rows):
         if row.shape[:-1] != rows[0].shape[:1] or not row.size or row.dtype.kind not in "biuf":
             raise InputError(
@@ -115,13 +115,13 @@ class CompetitiveEstimator(BaseEstimator):
         """The data of a new fit, which forgets the last one."""
         if self.__sklearn_is_fitted__():
             del self._model
-        if self.layout in (None, "NL", "NCL") and (ragged := _ragged(X, "X")):
+        if self.layout in (None, "NL", "NCL", "NLC") and (ragged := _ragged(X, self.layout, "X")):
             return ragged
         return Dataset(arrange(validate_data(self, plain(X), allow_nd=True, ensure_all_finite=False), self.layout))
 
     def _more_data(self, X: Any, shape: tuple[int, ...], layout: str | None, name: str = "X") -> Dataset:
         """Data that must have the `shape` of the first. Only a table's columns are checked by count and name."""
-        if len(shape) == 2 and layout != "NLC" and (ragged := _ragged(X, name)):
+        if len(shape) == 2 and (ragged := _ragged(X, self.layout or layout, name)):
             return ragged
         X = plain(X)
         array = check_array(X, allow_nd=True, ensure_all_finite=False, estimator=self, input_name=name)

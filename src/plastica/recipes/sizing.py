@@ -19,7 +19,7 @@ VALUES_PER_BATCH = {1: 2**21, 2: 2**21, 3: 2**18}
 """By the number of axes. A volume's patches are large, and it has plenty of them."""
 SPREAD = 96
 """Constrained filters get their input spread over at least this many channels."""
-TALLIES_BY_SAMPLES, FEWEST_TALLIES = 6e7, 4608
+TALLIES_BY_SAMPLES, FEWEST_TALLIES, MOST_TALLIES = 6e7, 4608, 50_000
 FRAME_SECONDS = 0.032
 UNIT_STEP = 32
 """Units come in multiples of this, which the kernels take at once."""
@@ -88,7 +88,7 @@ def dilations_for(length: int) -> list[int]:
 def _tally(layer: schema.Tally, shape: tuple[int, ...], samples: int | None, constrained: bool) -> schema.Tally:
     """Many samples get fewer features, since the readout's work grows with their square."""
     most, dilations = (
-        max(FEWEST_TALLIES, TALLIES_BY_SAMPLES / (samples or math.inf)),
+        min(MOST_TALLIES, max(FEWEST_TALLIES, TALLIES_BY_SAMPLES / (samples or math.inf))),
         layer.dilations or dilations_for(shape[1]),
     )
     groups, segments = layer.groups * min(2, shape[0]), min(layer.segments, shape[1])

@@ -78,11 +78,7 @@ class Model(nn.Module):
     def target(self) -> Target:
         """How to read files for this model."""
         return Target(
-            size=self.inputs.shape[1:],
-            channels=self.inputs.shape[0],
-            layout=self.layout,
-            rate=self.recipe.input.rate,
-            recordings=bool(self.notes.get("columns")),
+            size=self.inputs.shape[1:], channels=self.inputs.shape[0], layout=self.layout, rate=self.recipe.input.rate
         )
 
     def cut(self, data: Dataset) -> Dataset:

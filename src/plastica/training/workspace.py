@@ -29,7 +29,7 @@ class Workspace:
         """Whether `--resume` finds this very fit finished. `plan` is all that decides a fit's result."""
         if not self.resume or (self.work / PLAN).exists() or not (self.run / MANIFEST).exists():
             return False
-        earlier = _read(self.run / MANIFEST).get("notes", {}).get("plan")
+        earlier = self._recorded("plan")
         if earlier != plan and self.overwrite:
             return False
         self._compare(earlier, plan)
@@ -53,6 +53,7 @@ class Workspace:
         files = sorted(new.iterdir(), key=lambda file: file.name == MANIFEST)
         for file in files:
             flush(file)
+        self._check_unedited()
         for name in FILES:
             (self.run / name).unlink(missing_ok=True)
         for file in files:
@@ -67,6 +68,16 @@ class Workspace:
                 "or start anew with --overwrite alone"
             )
 
+    def _check_unedited(self) -> None:
+        table = self.run / LABEL_NEXT
+        if table.exists() and (self.run / MANIFEST).exists() and digest(table) != self._recorded("label_next"):
+            raise InputError(
+                f"{table}: it has been edited, and would be lost; move it out of the run, or name a new folder"
+            )
+
+    def _recorded(self, name: str) -> Any:
+        return _read(self.run / MANIFEST).get("notes", {}).get(name)
+
     def check_vacant(self) -> None:
         if self.run.exists() and not self.run.is_dir():
             raise InputError(f"{self.run}: it is a file; name a new folder for the run")
@@ -76,15 +87,11 @@ class Workspace:
         ours = set(FILES) if MANIFEST in names or (self.work / PLAN).exists() else set()
         if self.work.is_dir() and ((self.work / LOCK).exists() or not any(self.work.iterdir())):
             ours.add(UNFINISHED)
-        if others := sorted(names - ours):
+        resuming = self.resume and not self.overwrite and MANIFEST in ours
+        if not resuming and (others := sorted(names - ours)):
             raise InputError(f"{self.run}: it holds {others[0]}, which is no part of a run; name a new or empty folder")
-        if self.overwrite and {MANIFEST, LABEL_NEXT} <= names:
-            written = _read(self.run / MANIFEST).get("notes", {}).get("label_next")
-            if digest(self.run / LABEL_NEXT) != written:
-                raise InputError(
-                    f"{self.run / LABEL_NEXT}: it has been edited, and would be lost; move it out of the run, "
-                    "or name a new folder"
-                )
+        if self.overwrite:
+            self._check_unedited()
         if self.resume or self.overwrite:
             return
         if MANIFEST in names:
