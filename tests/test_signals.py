@@ -12,7 +12,9 @@ from torch.testing import assert_close
 import plastica as library
 from plastica import CompetitiveClassifier, CompetitiveRegressor, InputError, constraints
 from plastica.data import Dataset, Target, read, signals
+from plastica.data.job import Sources, gather
 from plastica.nn import CompetitiveConv, Network, Spectrogram, WinTally, competitive
+from plastica.report.filters import filters_of, sheet
 
 NAN = np.nan
 
@@ -117,6 +119,7 @@ FILES = {
     "ucr.tsv": "1\t1.5\t2\t3.25\n-1\t4\tNaN\t6\n1\t7.5\t8\tNaN\n",
     "plain.csv": "1,1.5,2,3.25\r\n-1,4,,6\r\n\r\n1,7.5,8\r\n",
     "german.csv": "Messung 3\nid;t0;t1;t2;Label\na;1,5;2;3,25;1\nb;4;NA;6;-1\nc;7,5;8;;1\n",
+    "pandas.csv": ",0,1,2,label\n0,1.5,2,3.25,1\n1,4,,6,-1\n2,7.5,8,,1\n",
     "plain.ts": "# note\n@problemName x\n@classLabel true 1 -1\n@data\n1.5,2,3.25:1\n4,?,6:-1\n7.5,8:1\n",
     "stamped.ts": "@TimeStamps true\n@classlabel true 1 -1\n@data\n(0,1.5),(2,2),(4,3.25):1\n(0,4),(1,?),(2,6):-1\n"
     "(2020-01-01 00:00:00,7.5),(2020-01-01 00:01:00,8):1\n",
@@ -143,6 +146,20 @@ def test_faults_in_text_are_named(name, content, message, tmp_path):
     (tmp_path / name).write_text(content)
     with pytest.raises(InputError, match=message):
         read(tmp_path / name, Target())
+
+
+def test_text_that_only_looks_like_a_heading_is_data(tmp_path):
+    (tmp_path / "rows.csv").write_text("y,3,1,2\nn,1,5,2\n")
+    assert read(tmp_path / "rows.csv", Target()).labels.tolist() == ["y", "n"]
+    (tmp_path / "one.csv").write_text("Time,T_inlet\n12:00,21\n12:01,20\n")
+    assert read(tmp_path / "one.csv", Target(layout="NLC")).samples[0].tolist() == [[21, 20]]
+
+
+def test_the_test_signals_length_decides_nothing(tmp_path):
+    (tmp_path / "a_TRAIN.ts").write_text(FILES["plain.ts"])
+    (tmp_path / "a_TEST.ts").write_text(FILES["plain.ts"] + "1,2,3,4,5,6:1\n")
+    job = gather(Sources(tmp_path), Target())
+    assert (job.training.shape, job.test.shape) == ((1, 3), (1, 6))
 
 
 def test_sound_at_mixed_rates_reads_alike(tmp_path):
@@ -217,3 +234,8 @@ def test_a_number_from_a_folder_of_tables(plastica, tmp_path):
     )
     (data / "labels.csv").write_text("file;size\n1;1,234\n2;3")
     assert_refused(plastica(*command, "--overwrite"), "could be read two ways")
+
+
+def test_a_tally_layers_filters_are_drawn_as_curves():
+    (filters,) = filters_of(Network(WinTally(1, [1], 8), steps=1).fit([torch.randn(4, 1, 50)]))
+    assert filters.shape == (128, 1, 9) and (np.asarray(sheet(filters))[..., 0] == 0).mean() > 0.01

@@ -10,6 +10,7 @@ import numpy as np
 
 from plastica.data import arrays, folders, read
 from plastica.data.dataset import Dataset, alike, joined, no_labels
+from plastica.data.signals import trimmed
 from plastica.data.tables import Columns, read_table
 from plastica.data.target import Target
 from plastica.errors import InputError
@@ -120,6 +121,7 @@ def gather(sources: Sources, target: Target, cut: Callable[[Dataset], Dataset] =
     if more := parts.get("unlabelled"):
         more = more if more.splits is None else _part(more, more.splits != "test")
         pools += [replace(more, names=[f"{_root(more)}/{more.name(row)}" for row in range(len(more))])] if more else []
+    pools = trimmed(pools)
     labelled, unlabelled = (
         [part for pool in pools if (part := _part(pool, pool.labelled == side))] for side in (True, False)
     )

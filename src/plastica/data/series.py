@@ -27,7 +27,8 @@ MOST_STRETCH = 100
 def archive_files(folder: Path) -> dict[str, Path]:
     """NAME_TRAIN and NAME_TEST, as the UCR and UEA archives have them."""
     for suffix in SUFFIXES:
-        if len(found := list(folder.glob(f"*_TRAIN{suffix}"))) == 1:
+        found = list(folder.glob(f"*_TRAIN{suffix}"))
+        if len(found := [file for file in found if file.stem == f"{folder.name}_TRAIN"] or found) == 1:
             test = found[0].with_name(found[0].name.replace(f"_TRAIN{suffix}", f"_TEST{suffix}"))
             return {"train": found[0]} | ({"test": test} if test.is_file() else {})
     return {}
@@ -56,6 +57,10 @@ def _is_number(cell: str) -> bool:
     except ValueError:
         return False
     return True
+
+
+def _rises(cells: list[str]) -> bool:
+    return bool((np.diff(_numbers(cells, comma=True)) >= 0).all())
 
 
 def _parsed(path: Path, lines: list, parse: Callable) -> list[np.ndarray]:
@@ -89,12 +94,15 @@ def _table(path: Path) -> tuple[list[tuple[int, list[str]]], bool]:
 
 
 def _without_headings(rows: list[tuple[int, list[str]]]) -> tuple[list[str], list[tuple[int, list[str]]]]:
-    """Titles and headings are the rows at the top that have text beyond a first cell, or no number at all."""
+    """Titles and headings are the rows at the top that are mostly text, that count the columns from 0 as pandas does,
+    or that have a known heading beside rising numbers, such as times or wavelengths."""
 
     def is_heading(cells: list[str]) -> bool:
-        filled = [cell for cell in cells if cell.strip()]
-        named = cells[0].strip().casefold() in LABEL_WORDS | NAME_WORDS or filled[-1].strip().casefold() in LABEL_WORDS
-        return named or sum(map(_is_number, filled)) < len(filled) / 2
+        filled = [cell.strip().casefold() for cell in cells if cell.strip()]
+        numbers = list(filter(_is_number, filled))
+        counts = len(numbers) > 2 and numbers == list(map(str, range(len(numbers))))
+        named = not (LABEL_WORDS | NAME_WORDS).isdisjoint(filled) and _rises(numbers)
+        return counts or named or len(numbers) < len(filled) / 2
 
     start = next((place for place, (_, cells) in enumerate(rows) if not is_heading(cells)), len(rows))
     return [cell.strip().casefold() for cell in rows[start - 1][1]] if start else [], rows[start:]
@@ -104,7 +112,9 @@ def _read_rows(path: Path, target: Target) -> Dataset:
     rows, comma = _table(path)
     headings, rows = _without_headings(rows)
     label = next((place for place, heading in enumerate(headings) if heading in LABEL_WORDS), None)
-    name = next((place for place, heading in enumerate(headings) if heading in NAME_WORDS | {""}), None)
+    name = next(
+        (place for place, heading in enumerate(headings) if heading in NAME_WORDS or not (place or heading)), None
+    )
     if rows and not headings:
         label = _label_column(path, [cells for _, cells in rows], target)
 
@@ -150,7 +160,12 @@ def read_columns(file: str) -> np.ndarray:
     """One recording: a row for each time, and a column for each channel. A column of times is left out."""
     rows, comma = _table(Path(file))
     headings, rows = _without_headings(rows)
-    times = {place for place, heading in enumerate(headings) if re.split(r"[\W_]", heading)[0] in TIME_WORDS}
+    times = set()
+    for place, heading in enumerate(headings):
+        if re.split(r"[\W_]", heading)[0] in TIME_WORDS:
+            # T_inlet is a temperature, unless it never falls.
+            column = [cells[place] for _, cells in rows if place < len(cells) and cells[place].strip()]
+            times |= {place} if not all(map(_is_number, column)) or _rises(column) else set()
     return np.stack(
         [_numbers([cell for place, cell in enumerate(cells) if place not in times], comma) for _, cells in rows], 1
     )

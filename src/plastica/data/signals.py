@@ -7,7 +7,7 @@ from itertools import pairwise
 import numpy as np
 
 from plastica.data.dataset import Dataset
-from plastica.data.storage import Lazy, Samples, allocate, padded
+from plastica.data.storage import Lazy, Samples, allocate, mapped, padded, spans
 
 
 class Ragged(Lazy):
@@ -48,6 +48,18 @@ def filled(batch: np.ndarray, padded: bool, usual: Sequence[float] | np.ndarray 
             else usual[channel]
         )
     return batch
+
+
+def trimmed(parts: list[Dataset]) -> list[Dataset]:
+    """Without the padding that none of them needs, so that the length of other data decides nothing."""
+    if len(parts[0].shape) != 2:
+        return parts
+    longest = max(
+        _length(part.samples[span].reshape(-1, part.shape[1])) for part in parts for span in spans(part.samples)
+    )
+    if longest == parts[0].shape[1]:
+        return parts
+    return [replace(part, samples=mapped(part.samples, lambda rows: rows[..., :longest])) for part in parts]
 
 
 def _recordings(samples: Samples) -> Sequence[np.ndarray]:

@@ -75,6 +75,11 @@ class WinTally(nn.Module):
             self.bands, self.mixes, basis, self.conv.filters.reshape(count, UNITS, -1), self.segments, SEGMENT_GAIN
         )
 
+    def taps(self) -> Tensor:
+        """(filters, taps): what each unit multiplies its group's line by. Each group's first unit comes first."""
+        bank = self.bank(torch.empty(0, self.mixes.shape[1], 1))
+        return (bank.filters @ bank.basis[..., :TAPS]).transpose(0, 1).flatten(0, 1)
+
     def sampled_patches(self, x: Tensor) -> Tensor:
         """What the groups see at some evenly scattered places: (1, groups × taps, places)."""
         self.bank(x)

@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 from PIL import Image
 from torch import nn
 
-from plastica.nn import CompetitiveConv, Whitening
+from plastica.nn import CompetitiveConv, Whitening, WinTally
 from plastica.nn.supervised import Convolution
 from plastica.report.thumbnails import mosaic, thumbnail
 from plastica.training.model import Model
@@ -49,6 +49,9 @@ def sheet(filters: np.ndarray) -> Image.Image:
 def filters_of(network: nn.Module) -> Iterator[np.ndarray]:
     """Each convolution's filters. A 1×1 layer behind a whitening is given as the patches that its units match."""
     for before, module in pairwise(network.modules()):
+        if isinstance(module, WinTally):
+            yield module.taps().numpy(force=True)[:, None]
+            return
         if isinstance(module, CompetitiveConv | Convolution):
             filters = (module.filters if isinstance(module, CompetitiveConv) else module.weight).numpy(force=True)
             if isinstance(before, Whitening) and filters[0].size == len(before.weight):
