@@ -155,11 +155,12 @@ def test_text_that_only_looks_like_a_heading_is_data(tmp_path):
     assert read(tmp_path / "one.csv", Target(layout="NLC")).samples[0].tolist() == [[21, 20]]
 
 
-def test_the_test_signals_length_decides_nothing(tmp_path):
+def test_the_test_signals_length_decides_nothing(plastica, tmp_path):
     (tmp_path / "a_TRAIN.ts").write_text(FILES["plain.ts"])
     (tmp_path / "a_TEST.ts").write_text(FILES["plain.ts"] + "1,2,3,4,5,6:1\n")
     job = gather(Sources(tmp_path), Target())
     assert (job.training.shape, job.test.shape) == ((1, 3), (1, 6))
+    assert as_json(plastica("fit", tmp_path, "-o", tmp_path.with_suffix(".run"), "--json"))["samples"] == 3
 
 
 def test_sound_at_mixed_rates_reads_alike(tmp_path):

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from plastica.data import Dataset
@@ -109,7 +110,8 @@ def _with_random_filters(model: Model, pool: list[Dataset]) -> Model:
 
 
 def _raw(model: Model, parts: list[Dataset]) -> Tensor:
-    """Large samples are thinned evenly."""
-    step = math.ceil(math.prod(model.inputs.output_shape) / MOST_RAW_VALUES)
+    """Large samples are thinned evenly. Signals are cut to the training length, or filled up with zeros."""
+    shape = model.inputs.output_shape
+    step = math.ceil(math.prod(shape) / MOST_RAW_VALUES)
     batches = (model.inputs(part.samples[rows]) for part in parts for rows in model.batches(len(part)))
-    return torch.cat([batch.flatten(1)[:, ::step].nan_to_num() for batch in batches])
+    return torch.cat([F.pad(x, (0, shape[-1] - x.shape[-1])).flatten(1)[:, ::step].nan_to_num() for x in batches])
