@@ -80,7 +80,8 @@ def kills(sources, scratch):
     labels, pictures = zip(*crops([source.reduce(4) for source in sources[:4]], 600, (24, 24)), strict=True)
     np.savez(scratch / "data.npz", x=np.stack(pictures), y=labels)
     program = (
-        "from plastica.training import checkpoints as c; c.SECONDS, c.MOST_SHARE = 0.3, 1; import plastica.__main__"
+        "from plastica import cli; from plastica.training import checkpoints; "
+        "checkpoints.SECONDS, checkpoints.MOST_SHARE = 0.3, 1; cli.main()"
     )
     settings = (
         "--recipe=small-cnn",
@@ -108,12 +109,13 @@ def kills(sources, scratch):
         return process
 
     process, started = start("whole"), time.perf_counter()
-    process.wait()
+    assert process.wait() == 0
+    runs.read(scratch / "whole")
     length, draw, killed, finished = time.perf_counter() - started, random.Random(0), 0, 0
     while killed < 20 or (scratch / str(finished)).exists():
         process = start(str(finished))
         try:
-            assert process.wait(draw.uniform(0, 0.8 * length) if killed < 20 else None) == 0
+            assert process.wait(draw.uniform(0, 0.6 * length) if killed < 20 else None) == 0
             finished += 1
         except subprocess.TimeoutExpired:
             process.kill()
