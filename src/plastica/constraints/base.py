@@ -85,7 +85,7 @@ class Projected(Constraint):
     """Projected descent: θ itself goes back to the nearest allowed point after each step, so none strays."""
 
     def settle(self, theta: Tensor) -> Tensor:
-        w = self.nearest(theta)
+        w = self.weight(theta)
         theta.copy_(w)
         return w
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from plastica.constraints.base import Constraint, tolerance, widened
+from plastica.constraints.base import Projected, tolerance, widened
 
 BLOCK = 128
 """Rows are taken this many at a time, so that nearly all the work is in matrix products."""
@@ -14,7 +14,7 @@ LEAST_PIVOT = 0.7
 
 
 @dataclass(frozen=True)
-class Orthogonal(Constraint):
+class Orthogonal(Projected):
     """As a matrix of (units, all the rest), W has orthonormal rows, or columns where those are fewer.
 
     K is Gram-Schmidt on the rows, and θ is set to K(θ) after each step. There its gradient is G − S W, where S is the
@@ -46,11 +46,6 @@ class Orthogonal(Constraint):
             drift = max(drift, float(torch.cat([overlap, gram], 1).abs_().max()))
         # Rounding must not change weights that are only reloaded.
         return theta.clone() if drift <= tolerance(theta) / 2 else _shaped(w, theta)
-
-    def settle(self, theta: Tensor) -> Tensor:
-        w = self.weight(theta)
-        theta.copy_(w)
-        return w
 
     def pull_back(self, gradient: Tensor, theta: Tensor, w: Tensor) -> Tensor:
         g, x = _wide(gradient), _wide(w)
