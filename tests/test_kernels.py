@@ -126,6 +126,13 @@ def test_graded_activation_and_smooth_pooling(case, points, power, root):
     assert_close(cpu.responses(x, weight, window, bias), reference.responses(x, weight, window, bias), **close)
 
 
+@pytest.mark.parametrize(("samples", "features", "outputs"), [(1, 1, 1), (7, 385, 3), (20, 900, 37)])
+def test_dense_linear_is_the_same_in_any_batch(samples, features, outputs):
+    x, weight = torch.randn(samples, features), torch.randn(features, outputs)
+    assert_close(cpu.linear(x, weight), x @ weight, atol=1e-4, rtol=1e-5)
+    assert torch.equal(cpu.linear(x, weight), torch.cat([cpu.linear(row, weight) for row in x.split(1)]))
+
+
 def test_linear_on_the_average_of_two_views():
     a, b = (cpu.flatten(sparse_map(5, 9, (3, 4), 2)) for _ in range(2))
     x, weight, change = cpu.average(a, b), torch.randn(216, 7), torch.randn(5, 7)

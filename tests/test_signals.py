@@ -13,6 +13,7 @@ import plastica as library
 from plastica import CompetitiveClassifier, CompetitiveRegressor, InputError, constraints
 from plastica.data import Dataset, Target, read, signals
 from plastica.data.job import Sources, gather
+from plastica.kernels import reference
 from plastica.nn import CompetitiveConv, Network, Spectrogram, WinTally, competitive
 from plastica.report.filters import filters_of, sheet
 
@@ -33,13 +34,26 @@ def padded(rows):
 
 
 @settings(max_examples=15)
-@given(channels=st.integers(1, 4), longest=st.integers(2, 70), segments=st.integers(1, 4), dilation=st.integers(1, 20))
-def test_the_tally_kernel_gives_the_reference(channels, longest, segments, dilation):
-    network = Network(WinTally(channels, [1, dilation], 8, segments=segments), steps=1).fit(
+@given(
+    channels=st.integers(1, 4),
+    longest=st.integers(2, 70),
+    segments=st.integers(1, 4),
+    dilation=st.integers(1, 20),
+    smoothed=st.booleans(),
+)
+def test_the_tally_kernel_gives_the_reference(channels, longest, segments, dilation, smoothed):
+    network = Network(WinTally(channels, [1, dilation], 8, segments=segments, smoothed=smoothed), steps=1).fit(
         [torch.randn(9, channels, 99)]
     )
     x = padded([np.random.default_rng(length).normal(size=(channels, length)) for length in (longest, longest // 2, 1)])
     assert torch.isclose(network(x) ** 2, network[0](x) ** 2, atol=1e-4).float().mean() > 0.99
+
+
+def test_a_smoothed_line_by_hand():
+    x, times = torch.tensor([[[3.0, 6, 0, 9, NAN]]]), torch.arange(-1, 5)
+    sums, length = reference.running_sums(x), reference.lengths(x)
+    assert reference.line(sums, length, times, 3, 0).flatten().tolist() == [0, 3, 3, 5, 3, 0]
+    assert reference.line(sums, length, times, 3, 1).flatten().tolist() == [0, 0, 2, -2, 0, 0]
 
 
 def test_tallies_by_hand():
@@ -53,7 +67,7 @@ def test_tallies_by_hand():
 
 
 @pytest.mark.parametrize(
-    "layer", [WinTally(2, [1, 3, 8], 8), Spectrogram(8, 6, 16, 8000)], ids=["tally", "spectrogram"]
+    "layer", [WinTally(2, [1, 3, 18], 8, smoothed=True), Spectrogram(8, 6, 16, 8000)], ids=["tally", "spectrogram"]
 )
 def test_padding_never_counts(layer):
     rows = waves(3, (20, 200), channels=2)[0]

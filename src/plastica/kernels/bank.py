@@ -11,11 +11,23 @@ GROUPS = 8
 TALLIES = 3
 
 
+class Band(NamedTuple):
+    """How some groups look at a signal."""
+
+    dilation: int
+    differenced: int
+    """1 if they see the steps from one value to the next."""
+    width: int
+    """Of the moving average that comes first."""
+    stride: int
+    """Between the positions that are counted."""
+
+
 class Bank(NamedTuple):
     """A group mixes the channels into one line, projects each patch of that line, and lets its filters compete."""
 
-    bands: list[tuple[int, int]]
-    """Each band's dilation, and 1 if it looks at differences. The bands share the groups equally, in whole blocks."""
+    bands: list[Band]
+    """They share the groups equally, in whole blocks."""
     mixes: Tensor
     """(groups, channels)"""
     basis: Tensor

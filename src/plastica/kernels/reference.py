@@ -104,24 +104,48 @@ def lengths(x: Tensor) -> Tensor:
     return (x.shape[2] - x[:, 0].isnan().sum(1)).clamp_min(1)
 
 
+def widened(x: Tensor) -> Tensor:
+    """In float64, where the device has it."""
+    return x if x.device.type == "mps" else x.double()
+
+
+def running_sums(x: Tensor) -> Tensor:
+    """Entry t is the sum of a signal's first t values. Padding counts as zero."""
+    inside = torch.arange(x.shape[2], device=x.device) < lengths(x)[:, None, None]
+    return F.pad(widened(torch.where(inside, x, 0)).cumsum(2), (1, 0))
+
+
+def line(sums: Tensor, length: Tensor, times: Tensor, width: Tensor | int, differenced: Tensor | int) -> Tensor:
+    """What a band sees at `times`, from `running_sums`: a moving average, or its steps. All of them broadcast."""
+
+    def average(at: Tensor) -> Tensor:
+        begin, end = (
+            sums.gather(2, (at - width // 2 + shift).clamp(0, sums.shape[2] - 1).expand(*sums.shape[:2], -1))
+            for shift in (0, width)
+        )
+        return (end - begin) / width
+
+    seen = differenced * average(times + 1) + (1 - 2 * differenced) * average(times)
+    return seen * ((times >= 0) & (times + differenced < length))
+
+
 def tallies(x: Tensor, bank: Bank) -> Tensor:
     """For each unit, the roots of: its share of wins, their summed responses, and its share of last places.
 
     They are taken over the whole signal, then over each segment. Beyond its own ends a signal is zero.
     """
     length, times = lengths(x)[:, None, None], torch.arange(x.shape[2], device=x.device)
-    x, count = torch.where(times < length, x, 0), bank.segments
-    lines = x, torch.where(times + 1 < length, F.pad(x[..., 1:] - x[..., :-1], (0, 1)), 0)
+    running, count = running_sums(x), bank.segments
     edges = length * torch.arange(count + 1, device=x.device)[:, None] // count
-    parts = ((times >= edges[:, :-1]) & (times < edges[:, 1:])).to(x.dtype) / length
-    parts = torch.cat([parts.sum(1, keepdim=True), parts * bank.gain**2], 1) if count > 1 else parts
+    segments = ((times >= edges[:, :-1]) & (times < edges[:, 1:])).to(x.dtype)
+    segments = torch.cat([segments.sum(1, keepdim=True), segments * bank.gain**2], 1) if count > 1 else segments
     features, size = [], len(bank.mixes) // len(bank.bands)
-    for band, (dilation, differenced) in enumerate(bank.bands):
+    for band, (dilation, differenced, width, stride) in enumerate(bank.bands):
         mix, basis, filters = (each[band * size : (band + 1) * size] for each in (bank.mixes, bank.basis, bank.filters))
-        window = Window((TAPS,), (1,), (TAPS // 2 * dilation,), (dilation,))
-        z = responses(
-            mix @ lines[differenced], basis[..., :TAPS].reshape(-1, 1, TAPS), window, basis[..., TAPS].flatten(), size
-        )
+        seen = mix @ line(running, length, times, width, differenced).to(x.dtype)
+        window = Window((TAPS,), (stride,), (TAPS // 2 * dilation,), (dilation,))
+        z = responses(seen, basis[..., :TAPS].reshape(-1, 1, TAPS), window, basis[..., TAPS].flatten(), size)
+        parts = segments[..., ::stride] / ((length + stride - 1) // stride)
         u = filters @ z.unflatten(1, (size, -1))
         units = torch.arange(UNITS, device=x.device)[:, None]
         wins, losses = ((place == units).to(u.dtype) for place in (u.argmax(2, True), u.argmin(2, True)))

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from plastica import kernels
 from plastica.errors import InputError
 from plastica.kernels import Map
-from plastica.kernels.bank import GROUPS, TALLIES, TAPS, UNITS, Bank
+from plastica.kernels.bank import GROUPS, TALLIES, TAPS, UNITS, Band, Bank
 from plastica.nn.competitive import CompetitiveConv
 from plastica.nn.whitening import Whitening
 
@@ -18,6 +18,8 @@ MOST_MIXED = 3
 POSITIONS = 128
 """Of a batch, this many are learned from."""
 SEGMENT_GAIN = 0.6
+POSITIONS_PER_AVERAGE = 6
+"""A smoothed signal changes slowly, so only about this many positions are counted in the width of its average."""
 GOLDEN = 0.6180339887
 
 
@@ -27,7 +29,8 @@ class WinTally(nn.Module):
     For each dilation, `groups` groups of 8 filters look at the signal and as many at its differences, as in HYDRA
     (Dempster et al. 2023). Groups that saw the same patches would learn the same filters, so each has its own view: a
     mix of up to three channels, whitened, in a random `subspace`, and for every other group without the patch's mean.
-    `learning` goes to the `CompetitiveConv`, in which each group is a group.
+    If `smoothed`, a filter sees the signal's moving average over its own dilation, so that nothing between its taps is
+    lost. `learning` goes to the `CompetitiveConv`, in which each group is a group.
     """
 
     takes_padding = True
@@ -40,12 +43,18 @@ class WinTally(nn.Module):
         groups: int = 16,
         subspace: int = 6,
         segments: int = 3,
+        smoothed: bool = False,
         **learning: Any,
     ) -> None:
         super().__init__()
         if groups < 1 or groups % GROUPS or min(in_channels, segments, *dilations, len(dilations)) < 1:
             raise InputError(f"groups must be a multiple of {GROUPS}, and all sizes at least 1; change them")
-        self.bands, self.segments = [(dilation, order) for dilation in dilations for order in (0, 1)], segments
+        self.segments, widths = segments, dilations if smoothed else [1] * len(dilations)
+        self.bands = [
+            Band(dilation, differenced, width, max(1, width // POSITIONS_PER_AVERAGE))
+            for dilation, width in zip(dilations, widths, strict=True)
+            for differenced in (0, 1)
+        ]
         count, generator = groups * len(self.bands), learning.get("generator")
         self.features = count * TALLIES * UNITS * (1 + segments * (segments > 1))
         ranks = torch.rand(count, in_channels, generator=generator).argsort(1)
@@ -60,7 +69,7 @@ class WinTally(nn.Module):
         self.conv = CompetitiveConv(count * subspace, count * UNITS, 1, groups=count, dims=1, **learning)
 
     def extra_repr(self) -> str:
-        return f"dilations={[dilation for dilation, _ in self.bands[::2]]}, segments={self.segments}"
+        return f"dilations={[band.dilation for band in self.bands[::2]]}, segments={self.segments}"
 
     def forward(self, x: Tensor) -> Tensor:
         return kernels.reference.tallies(x, self.bank(x))
@@ -85,15 +94,14 @@ class WinTally(nn.Module):
         self.bank(x)
         places = torch.arange(POSITIONS, device=x.device)
         samples = places * len(x) // POSITIONS
-        lengths = kernels.reference.lengths(x)[samples][:, None]
-        dilations, orders = torch.tensor(self.bands, device=x.device).T[..., None, None]
-        times = (places[:, None] * GOLDEN % 1 * lengths).long() + dilations * (
-            torch.arange(TAPS, device=x.device) - TAPS // 2
-        )
-        here, ahead = (x[samples[:, None], :, (times + step).clamp_min(0).minimum(lengths - 1)] for step in (0, 1))
-        lines = torch.where(orders[..., None] > 0, ahead - here, here) * ((times >= 0) & (times < lengths))[..., None]
-        z = self.mixes.view(len(self.bands), -1, x.shape[1]) @ lines.flatten(1, 2).mT
-        return self._centred(z.view(-1, POSITIONS, TAPS)).mT.reshape(1, -1, POSITIONS)
+        lengths = kernels.reference.lengths(x)[samples, None, None]
+        dilation, differenced, width, _ = torch.tensor(self.bands, device=x.device).repeat_interleave(TAPS, 0).T
+        taps = torch.arange(len(width), device=x.device) % TAPS - TAPS // 2
+        times = (places[:, None, None] * GOLDEN % 1 * lengths).long() + dilation * taps
+        lines = kernels.reference.line(kernels.reference.running_sums(x)[samples], lengths, times, width, differenced)
+        lines = lines.to(x.dtype).unflatten(2, (-1, TAPS)).permute(2, 1, 3, 0).flatten(2)
+        z = self.mixes.view(len(self.bands), -1, x.shape[1]) @ lines
+        return self._centred(z.view(-1, TAPS, POSITIONS).mT).mT.reshape(1, -1, POSITIONS)
 
     def _centred(self, rows: Tensor) -> Tensor:
         """(groups, anything, taps), with the mean taken out for every other group."""

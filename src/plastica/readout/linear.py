@@ -1,13 +1,11 @@
 """The readout itself: one linear layer whose outputs are logits."""
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from plastica import kernels
+from plastica.errors import InputError
 from plastica.kernels import Map
-
-CACHED_VALUES = 2**18
 
 
 class LinearReadout(nn.Module):
@@ -25,13 +23,11 @@ class LinearReadout(nn.Module):
         self.gain = nn.Parameter(torch.ones(()), requires_grad=False) if gain else None
 
     def forward(self, features: Map) -> Tensor:
-        if torch.compiler.is_compiling():
+        learns = any(getattr(each, "requires_grad", False) for each in (features, self.weight))
+        if torch.compiler.is_compiling() or (learns and torch.is_grad_enabled()):
             scores = kernels.dense(features) @ self.weight
-        elif isinstance(features, Tensor):
-            # In float64, a sample's answer does not depend on the batch that it came in. Not every runtime has that.
-            weight = self.weight.T.double().contiguous()
-            parts = features.split(max(32, CACHED_VALUES // max(1, len(self.weight))))
-            scores = torch.cat([F.linear(part.double(), weight) for part in parts])
+        elif features.shape[1:] != self.weight.shape[:1]:
+            raise InputError(f"features of shape {tuple(features.shape)} do not fit a readout of {len(self.weight)}")
         else:
             scores = kernels.backend(features).linear(features, self.weight)
         return (scores if self.gain is None else scores * self.gain) + self.bias

@@ -8,7 +8,6 @@ gives a penalty's exact leave-one-out error, and those scores also calibrate the
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import reduce
 
 import torch
 from torch import Tensor
@@ -70,9 +69,13 @@ class Problem:
         wanted, shares, self.roots = targets(rows.labels, classes), rows.weights / self.total, rows.weights.sqrt()
         self.mean, self.prior = shares @ rows.x, shares @ wanted
         self.z = rows.x - self.mean
-        parts = zip(shares.split(16), self.z.split(16), strict=True)
-        self.scale = inverse_deviation(reduce(torch.add, (share @ z.square() for share, z in parts)), self.floor)
-        self.z.mul_(self.scale).mul_(self.roots[:, None])
+        if (rows.weights != 1).any():
+            self.z.mul_(self.roots[:, None])
+        squares = torch.zeros_like(self.z[:16])
+        for part in self.z.split(16):
+            squares[: len(part)].addcmul_(part, part)
+        self.scale = inverse_deviation(squares.sum(0) / self.total, self.floor)
+        self.z.mul_(self.scale)
         self.matrix = panels.zeros(len(self.z), self.z)
         panels.add_gram(self.matrix, self.z.T)
         # Centring leaves the matrix singular along the intercept. This fills that direction in; `trial` takes it out.

@@ -145,7 +145,8 @@ class _Builder:
         groups = 2 * len(dilations) * layer.groups
         at.reserve(groups * (at.channels + UNITS * TAPS), 0)
         at.products += groups * (at.channels + UNITS * TAPS) * at.grid[0]
-        module = WinTally(at.channels, dilations, layer.groups, layer.subspace, layer.segments, **self._learning())
+        sizes = layer.groups, layer.subspace, layer.segments
+        module = WinTally(at.channels, dilations, *sizes, layer.smoothed, **self._learning())
         hold(module.conv, constraint, at.generator)
         at.channels, at.grid = module.features, ()
         return module

@@ -122,6 +122,7 @@ class Tally(Table):
     dilations: Annotated[list[Annotated[int, Field(ge=1, le=2**20)]], Field(min_length=1, max_length=64)] | None = None
     subspace: Annotated[int, Field(ge=1, le=9)] = 6
     segments: Count = 3
+    smoothed: bool = False
     constraint: Constraint | None = None
 
 

@@ -11,6 +11,7 @@ from torch import Tensor
 from plastica.kernels import reference
 from plastica.kernels.cpu import (
     dense_input,
+    dense_linear,
     graded,
     halving,
     rearrange,
@@ -118,7 +119,7 @@ def flatten(x: Map) -> Map:
 
 
 def linear(x: Map, weight: Tensor) -> Tensor:
-    return sparse_linear.linear(x, weight) if isinstance(x, Sparse) else reference.linear(x, weight)
+    return sparse_linear.linear(x, weight) if isinstance(x, Sparse) else dense_linear.linear(x, weight)
 
 
 def linear_update(weight: Tensor, x: Map, change: Tensor) -> None:

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from plastica.kernels.bank import GROUPS, TALLIES, TAPS, UNITS, Bank
-from plastica.kernels.cpu.simd import if_equal, if_greater, load, splat, square_root, store
+from plastica.kernels.cpu.simd import if_equal, if_greater, load, peek, splat, square_root, store
 from plastica.kernels.cpu.threads import inlined, kernel, run_ranges
 
 FILTER = (TAPS + 1) * GROUPS
@@ -35,22 +35,35 @@ def _response(z: tuple, filters: np.ndarray, at: int) -> Any:
 
 
 @kernel
-def _mix(signal: np.ndarray, length: int, mix: np.ndarray, differenced: bool, line: np.ndarray) -> None:
+def _look(sums: np.ndarray, length: int, width: int, differenced: bool, seen: np.ndarray) -> None:
+    """`reference.line` for each channel."""
+    for channel in range(len(sums)):
+        own, out = sums[channel], seen[channel]
+        for t in range(length - differenced):
+            begin, end = np.uint64(max(t - width // 2, 0)), np.uint64(min(t - width // 2 + width, length))
+            total = own[end] - own[begin]
+            if differenced:
+                begin, end = np.uint64(max(t + 1 - width // 2, 0)), np.uint64(min(t + 1 - width // 2 + width, length))
+                total = own[end] - own[begin] - total
+            out[np.uint64(t)] = total * (1 / width)
+        out[length - differenced :] = 0
+
+
+@kernel
+def _mix(seen: np.ndarray, length: int, mix: np.ndarray, line: np.ndarray) -> None:
     for t in range(length):
         mixed = splat(0, load(line, 0, GROUPS))
-        for channel in range(len(signal)):
-            value = signal[channel, t]
-            if differenced:
-                value = signal[channel, min(t + 1, length - 1)] - value
+        for channel in range(len(seen)):
+            value = peek(seen, channel * seen.shape[1] + t)
             mixed = mixed + load(mix, channel * GROUPS, GROUPS) * splat(value, mixed)
         store(line, t * GROUPS, mixed)
 
 
 @kernel
-def _search(line: np.ndarray, length: int, gap: int, filters: np.ndarray, found: np.ndarray) -> None:
+def _search(line: np.ndarray, positions: int, stride: int, gap: int, filters: np.ndarray, found: np.ndarray) -> None:
     """For each position: the winner, its response, and the loser."""
-    for t in range(length):
-        z = _patch(line, t * GROUPS, gap)
+    for t in range(positions):
+        z = _patch(line, t * stride * GROUPS, gap)
         high = low = _response(z, filters, 0)
         winner = loser = splat(0, high)
         for unit in range(1, UNITS):
@@ -63,14 +76,16 @@ def _search(line: np.ndarray, length: int, gap: int, filters: np.ndarray, found:
 
 
 @kernel
-def _count(found: np.ndarray, length: int, segments: int, gain: float, out: np.ndarray) -> None:
+def _count(found: np.ndarray, length: int, stride: int, segments: int, gain: float, out: np.ndarray) -> None:
     zero = splat(0, load(found, 0, GROUPS))
-    one, share, part_share = splat(1, zero), splat(1 / length, zero), splat(gain**2 / length, zero)
+    positions = -(-length // stride)
+    one, share, part_share = splat(1, zero), splat(1 / positions, zero), splat(gain**2 / positions, zero)
+    edges = -(-(length * np.arange(segments + 1) // segments) // stride)
     for unit in range(UNITS):
         name, whole = splat(unit, zero), (zero, zero, zero)
         for segment in range(segments):
             wins = strength = losses = zero
-            for t in range(length * segment // segments, length * (segment + 1) // segments):
+            for t in range(edges[segment], edges[segment + 1]):
                 winner = load(found, 3 * t * GROUPS, GROUPS)
                 wins = wins + if_equal(winner, name, one, zero)
                 strength = strength + if_equal(winner, name, load(found, (3 * t + 1) * GROUPS, GROUPS), zero)
@@ -87,24 +102,29 @@ def _tally(first: int, last: int, x: np.ndarray, bank: tuple, out: np.ndarray) -
     mixes, filters, bands, segments, gain = bank
     line = np.empty((x.shape[2] + (TAPS - 1) * bands[:, 0].max()) * GROUPS, np.float32)
     found = np.empty(x.shape[2] * 3 * GROUPS, np.float32)
+    sums, seen = np.zeros((x.shape[1], x.shape[2] + 1)), np.empty(x.shape[1:], np.float32)
     for sample in range(first, last):
         length = max(1, x.shape[2] - np.isnan(x[sample, 0]).sum())
-        for block in range(len(bands)):
-            gap = bands[block, 0] * GROUPS
-            margin = TAPS // 2 * gap
+        for channel in range(len(sums)):
+            for t in range(length):
+                sums[channel, t + 1] = sums[channel, t] + x[sample, channel, t]
+        for band in range(len(bands)):
+            dilation, differenced, width, stride = bands[band]
+            margin = TAPS // 2 * dilation * GROUPS
             line[:margin] = line[margin + length * GROUPS : 2 * margin + length * GROUPS] = 0
-            _mix(x[sample], length, mixes[block], bands[block, 1] > 0, line[margin:])
-            _search(line, length, gap, filters[block], found)
-            _count(found, length, segments, gain, out[sample, block])
+            _look(sums, length, width, differenced > 0, seen)
+            for block in range(band * len(mixes) // len(bands), (band + 1) * len(mixes) // len(bands)):
+                _mix(seen, length, mixes[block], line[margin:])
+                _search(line, -(-length // stride), stride, dilation * GROUPS, filters[block], found)
+                _count(found, length, stride, segments, gain, out[sample, block])
 
 
 def tallies(x: Tensor, bank: Bank) -> Tensor:
     """The whitening is folded into the filters for this call alone."""
     filters = np.matmul(bank.filters.numpy(force=True), bank.basis.numpy(force=True))
     filters = np.ascontiguousarray(filters.reshape(-1, GROUPS, UNITS, TAPS + 1).transpose(0, 2, 3, 1))
-    blocks = np.repeat(bank.bands, len(filters) // len(bank.bands), 0)
-    mixes = np.ascontiguousarray(bank.mixes.numpy(force=True).reshape(len(blocks), GROUPS, -1).swapaxes(1, 2))
-    out = np.empty((len(x), len(blocks), PART * (1 + bank.segments * (bank.segments > 1))), np.float32)
-    signals, cycles = np.ascontiguousarray(x.numpy(force=True)), 70 * len(x) * x.shape[2] * len(blocks)
-    run_ranges(_tally, len(x), cycles, signals, (mixes, filters, blocks, bank.segments, bank.gain), out)
+    mixes = np.ascontiguousarray(bank.mixes.numpy(force=True).reshape(len(filters), GROUPS, -1).swapaxes(1, 2))
+    out = np.empty((len(x), len(filters), PART * (1 + bank.segments * (bank.segments > 1))), np.float32)
+    signals, cycles = np.ascontiguousarray(x.numpy(force=True)), 70 * len(x) * x.shape[2] * len(filters)
+    run_ranges(_tally, len(x), cycles, signals, (mixes, filters, np.array(bank.bands), bank.segments, bank.gain), out)
     return torch.from_numpy(out.reshape(len(x), -1))

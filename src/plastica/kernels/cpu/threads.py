@@ -20,6 +20,7 @@ Task = TypeVar("Task")
 CACHE_LINE = 64
 WORK_PER_THREAD = 200_000
 """Roughly the cycles that it takes to repay the waking of a thread."""
+WORK_PER_TASK = 4_000_000
 
 kernel: Callable[[Callable[..., Any]], Any] = numba.njit(
     nogil=True, cache=True, error_model="numpy", fastmath={"contract", "reassoc", "nsz"}
@@ -83,9 +84,13 @@ def run(function: Callable[[Task], None], tasks: Sequence[Task], threads: int) -
 
 
 def run_ranges(function: Callable[..., None], count: int, cycles: float, *arguments: object) -> None:
-    """Call `function(first, last, *arguments)` over `range(count)`, which costs about `cycles` in all."""
+    """Call `function(first, last, *arguments)` over `range(count)`, which costs about `cycles` in all.
+
+    Long work is cut finer, so that a thread which starts late, or shares its core, does not hold up the rest.
+    """
     threads = threads_for(cycles)
-    run(lambda span: function(*span, *arguments), ranges(count, threads), threads)
+    parts = threads * (1 if threads == 1 else min(8, 1 + int(cycles / threads / WORK_PER_TASK)))
+    run(lambda span: function(*span, *arguments), ranges(count, parts), threads)
 
 
 _local = threading.local()
