@@ -39,8 +39,9 @@ def names() -> list[str]:
 
 def text(recipe: str | os.PathLike[str]) -> str:
     """The TOML of a built-in recipe or of a file."""
-    path = FOLDER / f"{recipe}.toml" if recipe in names() else Path(recipe)
-    if not path.is_file():
+    if recipe in names():
+        return (FOLDER / f"{recipe}.toml").read_text(encoding="utf-8")
+    if not (path := Path(recipe)).is_file():
         raise InputError(f"{recipe}: there is no such recipe or file; give a TOML file or one of {', '.join(names())}")
     return read_text(path, MOST_BYTES).replace("\r\n", "\n").replace("\r", "\n")
 

@@ -75,26 +75,41 @@ def _search(line: np.ndarray, positions: int, stride: int, gap: int, filters: np
         store(found, (3 * t + 2) * GROUPS, loser)
 
 
+@inlined
+def _counted(totals: tuple, unit: int, winner: Any, high: Any, loser: Any) -> tuple:
+    name, zero = splat(unit, high), splat(0, high)
+    return (
+        totals[0] + if_equal(winner, name, splat(1, high), zero),
+        totals[1] + if_equal(winner, name, high, zero),
+        totals[2] + if_equal(loser, name, splat(1, high), zero),
+    )
+
+
 @kernel
-def _count(found: np.ndarray, length: int, stride: int, segments: int, gain: float, out: np.ndarray) -> None:
+def _count(found: np.ndarray, begin: int, end: int, out: np.ndarray) -> None:
+    """Two units at a time, so that no addition waits for the last."""
     zero = splat(0, load(found, 0, GROUPS))
-    positions = -(-length // stride)
-    one, share, part_share = splat(1, zero), splat(1 / positions, zero), splat(gain**2 / positions, zero)
-    edges = -(-(length * np.arange(segments + 1) // segments) // stride)
-    for unit in range(UNITS):
-        name, whole = splat(unit, zero), (zero, zero, zero)
-        for segment in range(segments):
-            wins = strength = losses = zero
-            for t in range(edges[segment], edges[segment + 1]):
-                winner = load(found, 3 * t * GROUPS, GROUPS)
-                wins = wins + if_equal(winner, name, one, zero)
-                strength = strength + if_equal(winner, name, load(found, (3 * t + 1) * GROUPS, GROUPS), zero)
-                losses = losses + if_equal(load(found, (3 * t + 2) * GROUPS, GROUPS), name, one, zero)
-            whole, own = (whole[0] + wins, whole[1] + strength, whole[2] + losses), (wins, strength, losses)
-            for tally in range(TALLIES * (segments > 1)):
-                store(out, (segment + 1) * PART + (tally * UNITS + unit) * GROUPS, square_root(own[tally] * part_share))
+    for unit in range(0, UNITS, 2):
+        a = b = zero, zero, zero
+        for at in range(3 * GROUPS * begin, 3 * GROUPS * end, 3 * GROUPS):
+            winner, high = load(found, at, GROUPS), load(found, at + GROUPS, GROUPS)
+            loser = load(found, at + 2 * GROUPS, GROUPS)
+            a, b = _counted(a, unit, winner, high, loser), _counted(b, unit + 1, winner, high, loser)
         for tally in range(TALLIES):
-            store(out, (tally * UNITS + unit) * GROUPS, square_root(whole[tally] * share))
+            store(out, (tally * UNITS + unit) * GROUPS, a[tally])
+            store(out, (tally * UNITS + unit + 1) * GROUPS, b[tally])
+
+
+@kernel
+def _summarise(found: np.ndarray, length: int, stride: int, segments: int, gain: float, out: np.ndarray) -> None:
+    positions = -(-length // stride)
+    _count(found, 0, positions, out)
+    for segment in range(segments * (segments > 1)):
+        begin, end = length * segment // segments, length * (segment + 1) // segments
+        _count(found, -(-begin // stride), -(-end // stride), out[(segment + 1) * PART :])
+    for at in range(0, len(out), GROUPS):
+        sums = load(out, at, GROUPS)
+        store(out, at, square_root(sums * splat((1 if at < PART else gain**2) / positions, sums)))
 
 
 @kernel
@@ -116,7 +131,7 @@ def _tally(first: int, last: int, x: np.ndarray, bank: tuple, out: np.ndarray) -
             for block in range(band * len(mixes) // len(bands), (band + 1) * len(mixes) // len(bands)):
                 _mix(seen, length, mixes[block], line[margin:])
                 _search(line, -(-length // stride), stride, dilation * GROUPS, filters[block], found)
-                _count(found, length, stride, segments, gain, out[sample, block])
+                _summarise(found, length, stride, segments, gain, out[sample, block])
 
 
 def tallies(x: Tensor, bank: Bank) -> Tensor:
