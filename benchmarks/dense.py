@@ -43,12 +43,13 @@ class Branch:
             padded = F.pad(padded, [0, 0] + [self.padding] * 4)
         patches = padded.unfold(1, size, self.stride).unfold(2, size, self.stride).permute(0, 1, 2, 4, 5, 3)
         rows = self.weight.permute(0, 2, 3, 1).view(units, -1)
-        # A few samples at a time, so that the unfolded patches stay in the cache.
-        samples = max(1, 2**20 // patches[0].numel())
+        # A few samples at a time, so that the unfolded patches stay in a processor's cache.
+        samples = max(1, 2**20 // patches[0].numel()) if x.is_cpu else len(x)
         for part, winners in zip(patches.split(samples), won.view(len(x), -1).split(samples), strict=True):
-            rows.index_add_(0, winners.flatten(), part.reshape(-1, rows.shape[1]), alpha=self.rate)
+            rows.index_add_(0, winners.flatten(), part.reshape(-1, rows.shape[1]).float(), alpha=self.rate)
         rows /= rows.norm(dim=1, keepdim=True)
-        self.bias += self.conscience_step * (1 / units - torch.bincount(won, minlength=units) / len(won))
+        counts = won.new_zeros(units).index_add_(0, won, torch.ones_like(won))
+        self.bias += self.conscience_step * (1 / units - counts / len(won))
 
 
 def _branch(modules, margin=0):

@@ -20,6 +20,7 @@ from plastica import data
 from plastica.recipes import catalogue
 from plastica.training import runs
 from plastica.training.batches import Shuffled
+from plastica.training.draws import Draws
 from plastica.training.inputs import target_for
 from plastica.training.model import Model
 
@@ -30,7 +31,7 @@ def prepare(recipe, path):
     model, random = Model(recipe, dataset.shape, np.arange(2), 0), np.random.default_rng(0)
     model.inputs.fit([dataset])
     order = Shuffled(len(dataset), recipe.learning.batch, random)
-    return model, (model.inputs(dataset.samples[rows], random) for rows in order)
+    return model, (model.inputs(dataset.samples[rows], Draws(random, len(rows))) for rows in order)
 
 
 def _time(function, batches, repeats):

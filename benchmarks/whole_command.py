@@ -15,10 +15,10 @@ from pathlib import Path
 from timing import machine
 
 
-def measure(*arguments, **process_options):
+def measure(*arguments, program=("-m", "plastica"), **process_options):
     """What `plastica fit` reports, with the wall time and the peak resident memory in GB (as Linux counts it)."""
     started = time.perf_counter()
-    command = [sys.executable, "-m", "plastica", "fit", "--json", "--overwrite", *map(str, arguments)]
+    command = [sys.executable, *program, "fit", "--json", "--overwrite", *map(str, arguments)]
     process = subprocess.Popen(command, stdout=subprocess.PIPE, **process_options)
     printed = process.stdout.read()
     _, status, usage = os.wait4(process.pid, 0)

@@ -8,6 +8,7 @@ ORDER = [
     "progress",
     "files",
     "memory",
+    "ranks",
     "kernels",
     "constraints",
     "nn",

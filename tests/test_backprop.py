@@ -13,6 +13,7 @@ from plastica.constraints import check
 from plastica.data import Dataset
 from plastica.kernels import Window, cpu, reference
 from plastica.recipes import catalogue, schema
+from plastica.training.draws import Draws
 from plastica.training.fitting import fit
 from plastica.training.muon import orthogonalised
 from plastica.training.warps import warp
@@ -54,9 +55,9 @@ def test_muons_step_is_nearly_orthogonal():
 def test_warps_move_each_sample_within_their_range():
     dots, random = torch.zeros(200, 1, 20, 20), np.random.default_rng(0)
     dots[..., 10, 10] = 1
-    places = warp(dots, schema.Input(shift=0.1), random).nonzero()[:, 2:]
+    places = warp(dots, schema.Input(shift=0.1), Draws(random, len(dots))).nonzero()[:, 2:]
     assert len(places.unique(dim=0)) == 25 and (places - 10).abs().max() == 2
-    turned = warp(dots.roll(6, 3), schema.Input(rotate=90), random).flatten(1).argmax(1)
+    turned = warp(dots.roll(6, 3), schema.Input(rotate=90), Draws(random, len(dots))).flatten(1).argmax(1)
     assert torch.hypot(turned // 20 - 9.5, turned % 20 - 9.5).sub(6.5).abs().max() < 1 and len(turned.unique()) > 10
 
 

@@ -10,6 +10,7 @@ from plastica.kernels import cpu
 from plastica.readout.linear import LinearReadout
 from plastica.readout.softmax import descend
 from plastica.recipes import catalogue, schema
+from plastica.training.draws import Draws
 from plastica.training.fitting import fit
 from plastica.training.inputs import Inputs
 
@@ -80,5 +81,5 @@ def test_training_sees_five_crops_and_their_flips_and_prediction_the_centre():
     inputs = Inputs(schema.Input(crop=2, flip=True), (1, 4, 4))
     pictures = np.broadcast_to(np.arange(16.0).reshape(1, 4, 4), (300, 1, 4, 4))
     assert inputs(pictures)[:, 0, 0].unique(dim=0).tolist() == [[5, 6]]
-    seen = {tuple(row) for row in inputs(pictures, np.random.default_rng(0))[:, 0, 0].tolist()}
+    seen = {tuple(row) for row in inputs(pictures, Draws(np.random.default_rng(0), len(pictures)))[:, 0, 0].tolist()}
     assert seen == {pair for corner in (0, 2, 5, 8, 10) for pair in ((corner, corner + 1), (corner + 1, corner))}

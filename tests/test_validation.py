@@ -62,7 +62,7 @@ def test_a_folds_own_labels_do_not_reach_its_answers(digits):
     _, trainer, _ = fit(catalogue.load("fast", NARROW), data)
     views, rows, (seen, unseen) = (
         trainer.views(data, np.arange(100)),
-        trainer.rows(data),
+        trainer.rows(data, data.labels),
         np.split(np.arange(100), [80]),
     )
     first = validation.fold_outputs(trainer, views, rows, seen, unseen)

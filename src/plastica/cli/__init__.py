@@ -38,7 +38,7 @@ SkipBad = Annotated[bool, typer.Option("--skip-bad", help="Go on without the fil
 RecipeName = Annotated[str | None, typer.Option(metavar="NAME|FILE.toml", help="See `plastica recipes`.")]
 Settings = Annotated[list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Change the recipe.")]
 Json = Annotated[bool, typer.Option("--json", help="Print the result as one JSON object.")]
-Device = Annotated[str, typer.Option(help="A torch device, such as cpu or cuda.")]
+Device = Annotated[str, typer.Option(help="cpu, cuda, mps, or auto for the best one here.")]
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace an earlier run in that folder.")]
 
 

@@ -2,13 +2,15 @@
 
 import tempfile
 import time
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 
+from plastica import ranks
 from plastica.cli import output
 from plastica.cli.paths import check_output
 from plastica.data import Dataset
@@ -21,7 +23,8 @@ from plastica.progress import note
 from plastica.recipes import catalogue
 from plastica.recipes.schema import Recipe
 from plastica.training import costs, fitting, runs
-from plastica.training.devices import usable
+from plastica.training.checkpoints import Checkpoints
+from plastica.training.devices import named, usable
 from plastica.training.inputs import target_for
 from plastica.training.model import Model
 from plastica.training.scoring import Answers
@@ -131,21 +134,31 @@ def _needs(start: Recipe | Model, job: Job, reading: float) -> dict[str, Any]:
 def fit(
     sources: Sources, choice: Choice, path: Path, seed: int, device: str, overwrite: bool, resume: bool, as_json: bool
 ) -> None:
-    started, device = time.perf_counter(), usable(device)
+    """Under `torchrun`, the first process owns the run, and the others leave before its report."""
+    started = time.perf_counter()
     check_output(path, None, sources.paths)
     if sources.test and sources.unlabelled and sources.test.resolve().is_relative_to(sources.unlabelled.resolve()):
         raise InputError(f"{sources.test}: it is also given as unlabelled data, so it is no fair test; keep them apart")
-    with output.progress() as notes, claim(path, overwrite, resume) as space:
-        start, job = choice.job(sources)
-        job = job.without_leaks()
-        training = job.labelled(sources.data)
-        plan = fitting.plan(start, job.parts(), seed)
-        if space.is_done(plan):
+    with ExitStack() as stack:
+        with ranks.together(cuda=named(device) == "cuda" and torch.cuda.is_available()):
+            device, notes = usable(device), stack.enter_context(output.progress(quiet=ranks.rank() > 0))
+            space = None if ranks.rank() else stack.enter_context(claim(path, overwrite, resume))
+            start, job = choice.job(sources)
+            job = job.without_leaks()
+            training = job.labelled(sources.data)
+            plan = fitting.plan(start, job.parts(), seed)
+            if plan != ranks.first(plan):
+                raise InputError("the processes have different data, recipes or seeds; give them all the same")
+            if not (done := ranks.first(space and space.is_done(plan))):
+                checkpoints = space.begin(plan) if space else Checkpoints(path)
+                options: Any = {"seed": seed, "device": device, "checkpoints": checkpoints}
+                model, answers = _measured(fitting.fit(start, training, job.test, job.unlabelled, **options), training)
+        if not space:
+            return
+        if done:
             note(f"{path}: this fit has finished already")
             model, reporting = runs.read(path), 0.0
         else:
-            options: Any = {"seed": seed, "device": device, "checkpoints": space.begin(plan)}
-            model, answers = _measured(fitting.fit(start, training, job.test, job.unlabelled, **options), training)
             # A CSV recording has a row for each time, and so will those that the run is asked about.
             tables = "NLC" if "text" in job.originals.get("depths", ()) else None
             model.layout = choice.layout or tables or getattr(start, "layout", None)

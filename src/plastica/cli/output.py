@@ -29,9 +29,9 @@ class _Notes(logging.Handler):
 
 
 @contextmanager
-def progress() -> Iterator[list[str]]:
+def progress(quiet: bool = False) -> Iterator[list[str]]:
     """Bars on a terminal. In a log, a line with the time left now and then. Yields the notes so far."""
-    console = Console(stderr=True)
+    console = Console(stderr=True, quiet=quiet)
     columns = "{task.description}", BarColumn(), TaskProgressColumn(), TimeRemainingColumn(elapsed_when_finished=True)
     bars = Progress(
         *columns, console=console, refresh_per_second=4, redirect_stdout=False, disable=not console.is_terminal

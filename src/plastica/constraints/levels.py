@@ -95,18 +95,18 @@ class Levels(Constraint):
     def codes(self, w: Tensor) -> list[Codes] | None:
         if (scale := self._grid(w)) is None:
             return None
-        codes = (self._integers(w.double(), scale) - self._ends[0]) / self._stride
+        codes = (self._integers(w.cpu().double(), scale) - self._ends[0]) / self._stride
         return [Codes(codes.int(), self.count, self._ends[0], self._stride, float(scale))]
 
     def _grid(self, w: Tensor) -> Tensor | None:
         """A scale of whose allowed multiples `w` is made."""
-        values = w.detach().unique().double()
+        values = w.detach().unique().cpu().double()
         if len(values) > self.count or not values.isfinite().all():
             return None
         if self.scale is not None:
             scales = values.new_tensor([self._scale(values.max, w.dtype)])
         else:
-            tops = torch.arange(self._top, 0, -self._stride, device=w.device)
+            tops = torch.arange(self._top, 0, -self._stride)
             scales = (values.abs().max() / tops).clamp_min(1e-40)
         fitting = (s for s in scales if torch.equal((self._integers(values, s) * s).to(w.dtype).double(), values))
         return next(fitting, None)

@@ -1,5 +1,6 @@
 """Orthogonal weights, by descent along the manifold itself."""
 
+import math
 from dataclasses import dataclass
 
 import torch
@@ -33,19 +34,21 @@ class Orthogonal(Projected):
 
     def weight(self, theta: Tensor) -> Tensor:
         x = _wide(theta)
-        w, drift = torch.empty_like(x), 0.0
+        w, drift = torch.empty_like(x), x.new_zeros(())
         for done, own in _blocks(len(x)):
             overlap = x[own] @ w[done].T
             rest = torch.addmm(x[own], overlap, w[done], alpha=-1)
             gram = rest @ rest.T
             lower, failed = torch.linalg.cholesky_ex(gram)
-            if failed or not (lower.diagonal() > LEAST_PIVOT * x[own].norm(dim=1)).all():
-                return self.nearest(theta)
+            sound = (failed == 0) & (lower.diagonal() > LEAST_PIVOT * x[own].norm(dim=1)).all()
             w[own] = torch.linalg.solve_triangular(lower.T, rest.T, upper=True, left=False).T
             gram.diagonal().sub_(1)
-            drift = max(drift, float(torch.cat([overlap, gram], 1).abs_().max()))
+            drift = torch.where(sound, drift.maximum(torch.cat([overlap, gram], 1).abs_().max()), torch.nan)
+        # The one look at a value, for which a GPU must wait.
+        if math.isnan(most := float(drift)):
+            return self.nearest(theta)
         # Rounding must not change weights that are only reloaded.
-        return theta.clone() if drift <= tolerance(theta) / 2 else _shaped(w, theta)
+        return theta.clone() if most <= tolerance(theta) / 2 else _shaped(w, theta)
 
     def pull_back(self, gradient: Tensor, theta: Tensor, w: Tensor) -> Tensor:
         g, x = _wide(gradient), _wide(w)

@@ -100,7 +100,7 @@ class Dale(Projected):
         elif self.inhibitory is not None:
             inhibits = (torch.arange(w.shape[1] + 1).double() * self.inhibitory + 1e-9).floor().diff() > 0
         else:
-            inhibits = (w.double() * w.double().abs()).transpose(0, 1).flatten(1).sum(1) < 0
+            inhibits = ((wide := w.cpu().double()) * wide.abs()).transpose(0, 1).flatten(1).sum(1) < 0
         return replace(self, signs=(1 - 2 * inhibits.float()).to(w.device))
 
     def _signs(self, w: Tensor) -> Tensor:

@@ -29,7 +29,7 @@ class UnitNorm(Projected):
         return gradient - w * (gradient * w).sum(tuple(range(1, w.ndim)), keepdim=True)
 
     def contains(self, w: Tensor) -> bool:
-        return bool(((w.flatten(1).double().norm(dim=1) - 1).abs() <= tolerance(w)).all())
+        return bool(((w.flatten(1).cpu().double().norm(dim=1) - 1).abs() <= tolerance(w)).all())
 
 
 @dataclass(frozen=True)
@@ -56,7 +56,7 @@ class Simplex(Projected):
         return few_synapses(normal)
 
     def contains(self, w: Tensor) -> bool:
-        return bool((w >= 0).all() and ((w.flatten(1).double().sum(1) - 1).abs() <= tolerance(w)).all())
+        return bool((w >= 0).all() and ((w.flatten(1).cpu().double().sum(1) - 1).abs() <= tolerance(w)).all())
 
 
 def _largest(rows: Tensor, count: int) -> Tensor:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from plastica.data import arrays, cifar, folders, idx, series, stacks, stl, svhn
+from plastica.data import arrays, cifar, folders, idx, series, shards, stacks, stl, svhn
 from plastica.data.dataset import Dataset, joined
 from plastica.data.storage import mapped, spans
 from plastica.data.target import Target
@@ -49,6 +49,8 @@ def _read(path: Path, target: Target) -> Dataset | None:
         return series.read_series(path, target)
     if path.is_dir():
         return folders.read_folder(path, target)
+    if path.name.lower().endswith(shards.SUFFIXES):
+        return folders.read_shards(path.parent, [path.name], target, str(path))
     if (suffix := path.suffix.lower()) in (".npy", ".npz"):
         return (arrays.read_npy if suffix == ".npy" else arrays.read_npz)(path, target)
     if suffix in (".pkl", ".pickle", ".pt", ".pth", ".joblib"):

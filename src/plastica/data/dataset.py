@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from plastica.data.storage import Samples, chained, mapped, padded, selected, spans
+from plastica.data.storage import Samples, already_measured, chained, mapped, measured, padded, selected, spans
 from plastica.errors import InputError
 
 COLUMNS = "labels", "names", "splits", "groups", "recordings", "starts"
@@ -59,6 +59,8 @@ class Dataset:
     def peak(self) -> float:
         """The largest magnitude. Every use of the data asks for it first, so this is where NaN is stopped, but for
         the gaps in a signal."""
+        if (known := already_measured(self.samples)) is not None and np.isfinite(known["peak"]).all():
+            return float(known["peak"].max())
         peak = 0.0
         for span in spans(self.samples):
             values = self.samples[span]
@@ -73,8 +75,7 @@ class Dataset:
     @cached_property
     def digests(self) -> np.ndarray:
         """A number for each sample, which only its exact duplicates share."""
-        rows = (row for span in spans(self.samples) for row in np.ascontiguousarray(self.samples[span]))
-        return np.frombuffer(b"".join(hashlib.sha256(row).digest()[:8] for row in rows), np.int64)
+        return measured(self.samples)["digest"]
 
     @cached_property
     def clusters(self) -> np.ndarray:

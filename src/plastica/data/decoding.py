@@ -1,18 +1,22 @@
-"""Many picture or volume files to one array, each decoded once, on all cores."""
+"""Many picture or volume files to samples, on all cores. They are decoded once and kept, or if too many, streamed."""
 
+import math
 import warnings
 from collections import Counter
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, suppress
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import joblib
 import numpy as np
 from PIL import Image, UnidentifiedImageError
 
+from plastica import ranks
 from plastica.data import pictures, stacks
 from plastica.data.dataset import deepen
-from plastica.data.storage import Samples, allocate, selected, slices
+from plastica.data.members import bytes_in
+from plastica.data.storage import Lazy, Samples, allocate, measured, selected, slices
 from plastica.data.target import Target
 from plastica.errors import InputError
 from plastica.progress import track
@@ -23,6 +27,8 @@ BYTES_WORTH_THREADS = 2**16
 """Files this large are decoded mostly without the GIL. Smaller ones go to processes, which take a moment to start."""
 BYTES_PER_OPENING = 4096
 PROBED_FILES = 200
+MOST_KEPT_CELLS = 2**31
+"""Pixels or voxels, for all processes together. More are decoded anew whenever they are needed."""
 
 
 class Decoded(NamedTuple):
@@ -74,8 +80,19 @@ def _channels(counts: dict[int, str], wanted: int | None) -> int:
     return most
 
 
-def _decode_chunk(files: list[str], size: tuple[int, ...], wanted: int | None) -> tuple[Decoded, dict[int, str]]:
+class _Chunk(NamedTuple):
     """A file that cannot be read keeps its place, as zeros."""
+
+    samples: np.ndarray
+    known: np.ndarray | None
+    """If the chunk is not to be kept: its samples are measured, and `samples` has no rows."""
+    faults: dict[str, str]
+    originals: dict[str, Counter[str]]
+    counts: dict[int, str]
+    """A file for each number of channels."""
+
+
+def _decode_chunk(files: list[str], size: tuple[int, ...], wanted: int | None, keep: bool = True) -> _Chunk:
     found, faults, originals = {}, {}, {"sizes": Counter[str](), "depths": Counter[str]()}
     with _strictly():
         for file in files:
@@ -83,7 +100,7 @@ def _decode_chunk(files: list[str], size: tuple[int, ...], wanted: int | None) -
                 values, original = _decode(file, size)
             # A decoder can fail on a damaged file in any way at all.
             except Exception as error:
-                faults[file] = cause(error)
+                faults[str(file)] = cause(error)
                 continue
             originals["sizes"]["×".join(map(str, original[::-1]))] += 1
             originals["depths"][f"{len(values)} × {values.dtype}"] += 1
@@ -94,39 +111,78 @@ def _decode_chunk(files: list[str], size: tuple[int, ...], wanted: int | None) -
     for row, file in zip(chunk, files, strict=True):
         if file in found:
             row[:] = deepen(found[file], dtype)
-    return Decoded(chunk, faults, originals), counts
+    return _Chunk(chunk if keep else chunk[:0].copy(), None if keep else measured(chunk), faults, originals, counts)
+
+
+def _cores() -> int:
+    return max(1, joblib.cpu_count() // ranks.on_this_machine()[1])
+
+
+def _chunks(files: list[str], size: tuple[int, ...], wanted: int | None, keep: bool) -> Iterator[tuple[slice, _Chunk]]:
+    """Each process decodes some, and gets them all."""
+    cost = np.mean([bytes_in(file) for file in files[:: -(-len(files) // 50)]]) + BYTES_PER_OPENING
+    parts = slices(len(files), max(1, min(int(2**21 / ranks.first(cost)), 2**22 // math.prod(size))))
+    threads = cost > BYTES_WORTH_THREADS
+    worthwhile = cost * len(files) > (BYTES_WORTH_WORKERS if threads else BYTES_WORTH_PROCESSES)
+    parallel = joblib.Parallel(
+        _cores() if worthwhile else 1, prefer="threads" if threads else "processes", return_as="generator"
+    )
+    own = parts[ranks.rank() :: ranks.size()]
+    chunks = parallel(joblib.delayed(_decode_chunk)(files[part], size, wanted, keep) for part in own)
+    for chunk, part in zip(track(ranks.in_turns(chunks, len(parts)), "Reading files", len(parts)), parts, strict=True):
+        yield part, chunk
+
+
+def _streamed(files: list[str], shape: tuple[int, ...], dtype: np.dtype) -> Lazy:
+    def fetch(rows: np.ndarray) -> np.ndarray:
+        out = np.empty((len(rows), *shape), dtype)
+
+        def fill(place: int) -> None:
+            try:
+                values = _decode(file := files[rows[place]], shape[1:])[0]
+                out[place] = deepen(values[: shape[0]], dtype)
+            except Exception as error:
+                raise InputError(
+                    f"{file}: it could be read before, but not now ({cause(error)}); restore it"
+                ) from error
+
+        with _strictly(), ThreadPoolExecutor(_cores()) as pool:
+            list(pool.map(fill, range(len(rows))))
+        return out
+
+    return Lazy(len(files), fetch)
 
 
 def decode_all(files: list[str], target: Target) -> Decoded:
-    """Grey among colour becomes colour, and 8 bits among 16 become 16."""
+    """Grey among colour becomes colour, and 8 bits among 16 become 16. Every file is decoded here, also if it is to
+    be streamed, so that all faults are known before any training."""
+    faults, counts, originals = dict[str, str](), dict[int, str](), {"sizes": Counter[str](), "depths": Counter[str]()}
     with _strictly():
         size = target.size or _usual_size(files, target.longest_side)
-        probe = [Path(file) for file in files[:: -(-len(files) // 50)]]
-        cost = sum(file.stat().st_size for file in probe if file.is_file()) / len(probe) + BYTES_PER_OPENING
-        parts = slices(len(files), max(1, min(int(2**21 / cost), 2**22 // int(np.prod(size)))))
-        threads = cost > BYTES_WORTH_THREADS
-        worthwhile = cost * len(files) > (BYTES_WORTH_WORKERS if threads else BYTES_WORTH_PROCESSES)
-        parallel = joblib.Parallel(
-            -1 if worthwhile else 1, prefer="threads" if threads else "processes", return_as="generator"
-        )
-        chunks = parallel(joblib.delayed(_decode_chunk)(files[part], size, target.channels) for part in parts)
+        keep, done = len(files) * math.prod(size) * ranks.size() <= MOST_KEPT_CELLS, list[tuple[slice, _Chunk]]()
         samples: Any = np.empty((0, 0, *size), np.uint8)
-        faults, counts, originals = (
-            dict[str, str](),
-            dict[int, str](),
-            {"sizes": Counter[str](), "depths": Counter[str]()},
-        )
-        for (chunk, own_counts), part in zip(track(chunks, "Reading files", len(parts)), parts, strict=True):
+        for part, chunk in _chunks(files, size, target.channels, keep):
             faults |= chunk.faults
-            counts |= own_counts
+            counts |= chunk.counts
             for name, counter in originals.items():
                 counter.update(chunk.originals[name])
             channels, dtype = _channels(counts, target.channels), np.result_type(samples.dtype, chunk.samples.dtype)
             if (channels, dtype) != (samples.shape[1], samples.dtype):
-                wider = allocate((len(files), channels, *size), dtype)
-                for done in parts[: parts.index(part)]:
-                    wider[done] = deepen(samples[done], dtype)
+                wider = allocate((len(files) * keep, channels, *size), dtype)
+                for earlier, _ in done if keep else ():
+                    wider[earlier] = deepen(samples[earlier], dtype)
                 samples = wider
-            samples[part] = deepen(chunk.samples, dtype)
+            if keep:
+                samples[part] = deepen(chunk.samples, dtype)
+            done.append((part, chunk._replace(samples=chunk.samples[:0].copy(), originals={})))
     good = np.flatnonzero([file not in faults for file in files])
-    return Decoded(selected(samples, good) if faults else samples, faults, originals)
+    if keep:
+        return Decoded(selected(samples, good) if faults else samples, faults, originals)
+    stream = _streamed([files[place] for place in good], samples.shape[1:], samples.dtype)
+    known = np.concatenate([chunk.known for _, chunk in done])[good]
+    for part, chunk in done:
+        own = slice(*good.searchsorted([part.start, part.stop]))
+        if (chunk.samples.shape, chunk.samples.dtype) != (samples.shape, samples.dtype) and own.start < own.stop:
+            known[own] = measured(stream[own])
+    stream.known = known
+    return Decoded(stream, faults, originals)

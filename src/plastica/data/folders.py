@@ -1,13 +1,14 @@
 """Folders of files. The first level of sub-folders names the classes, or the splits and the next level the classes."""
 
 import os
+import re
 import unicodedata
 from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
 
-from plastica.data import pictures, stacks
+from plastica.data import pictures, shards, stacks
 from plastica.data.dataset import Dataset
 from plastica.data.decoding import decode_all
 from plastica.data.recordings import SOUNDS, TABLES, read_all, usual_rate
@@ -28,21 +29,43 @@ SPLITS = {
 
 
 def read_folder(folder: Path, target: Target) -> Dataset:
-    """Its pictures and volumes; or if it has none, or the run was fitted on signals, its sounds; or else its tables."""
-    kinds = [(*pictures.suffixes(), *stacks.NIFTI, *UNDECODABLE), (*SOUNDS, *OTHER_SOUNDS), TABLES][
-        len(target.size or ()) == 1 :
-    ]
+    """Its pictures and volumes; or if it has none, or the run was fitted on signals, its sounds; or else its tables.
+    Archives are read only where they outnumber all those."""
+    kinds = [(*pictures.suffixes(), *stacks.NIFTI, *UNDECODABLE), (*SOUNDS, *OTHER_SOUNDS), TABLES, shards.SUFFIXES]
+    kinds = kinds[len(target.size or ()) == 1 :]
     every = sorted(_names(folder, sum(kinds, ())))
-    found = [[name for name in every if name.lower().endswith(suffixes)] for suffixes in kinds]
+    *media, tables, archives = ([name for name in every if name.lower().endswith(suffixes)] for suffixes in kinds)
     # A cover picture does not make a folder of sounds one of pictures, nor a table of labels one of tables.
-    if not (
-        names := max(found[:-1], key=len) or [name for name in found[-1] if (folder / name).resolve() != target.table]
-    ):
+    names = max(media, key=len) or [name for name in tables if (folder / name).resolve() != target.table]
+    if len(archives) > len(names):
+        return read_shards(folder, archives, target, str(folder))
+    if not names:
         raise InputError(f"{folder}: it holds no samples; give a folder of pictures, volumes, WAV, FLAC or CSV files")
-    return read_files([f"{folder}{os.sep}{name}" for name in names], names, target, str(folder), classes=True)
+    return read_files([f"{folder}{os.sep}{name}" for name in names], names, target, str(folder), *_roles(names))
 
 
-def read_files(files: list[str], names: list[str], target: Target, source: str, classes: bool = False) -> Dataset:
+def read_shards(folder: Path, archives: list[str], target: Target, source: str) -> Dataset:
+    """Labels come from `.cls` members, or else from the folders inside. Splits come from the archives' names, or else
+    from those folders."""
+    if not (entries := shards.index(folder, archives, (*pictures.suffixes(), *UNDECODABLE), LITTER)):
+        raise InputError(f"{source}: its archives hold no pictures; unpack them, or give shards of pictures")
+    files, owners, names, written = zip(*entries, strict=True)
+    labels, splits = _roles(list(names))
+    named = {name: {SPLITS[word] for word in re.findall("[a-z]+", name.lower()) if word in SPLITS} for name in archives}
+    if source == str(folder) and all(len(words) == 1 for words in named.values()):
+        splits = np.array([min(named[owner]) for owner in owners])
+    within = [f"{owner}/{name}" for owner, name in zip(owners, names, strict=True)] if source == str(folder) else names
+    return read_files(list(files), list(within), target, source, np.array(written) if any(written) else labels, splits)
+
+
+def read_files(
+    files: list[str],
+    names: list[str],
+    target: Target,
+    source: str,
+    labels: np.ndarray | None = None,
+    splits: np.ndarray | None = None,
+) -> Dataset:
     first = files[0].lower()
     rate = usual_rate(files, target) if first.endswith((*SOUNDS, *OTHER_SOUNDS)) else None
     samples, faults, originals = (
@@ -50,8 +73,9 @@ def read_files(files: list[str], names: list[str], target: Target, source: str, 
     )
     if len(faults) == len(files):
         raise unreadable(faults)
-    names = [name for name, file in zip(names, files, strict=True) if file not in faults]
-    labels, splits = _roles(names) if classes else (None, None)
+    good = [place for place, file in enumerate(files) if file not in faults]
+    labels, splits = (None if column is None else column[good] for column in (labels, splits))
+    names = [names[place] for place in good]
     return Dataset(samples, labels, names, source, splits, rate=rate, skipped=faults, originals=originals)
 
 

@@ -133,11 +133,13 @@ def gather(sources: Sources, target: Target, cut: Callable[[Dataset], Dataset] =
 
 
 def held_out(data: Dataset, split: str | None = None) -> Dataset:
-    """That split of data that has splits; by default the test split, or else the val split."""
+    """That split of data that has splits; by default the test split, or the val split if only that has labels."""
     present = [] if data.splits is None else np.unique(data.splits).tolist()
     if split and split not in present:
         raise InputError(f"{data.source}: it has no {split} split; leave out --split, or choose from {present}")
-    if not (split := split or next((name for name in ("test", "val") if name in present), None)):
+    usual = [name for name in ("test", "val") if name in present]
+    usual.sort(key=lambda name: not data.labelled[data.splits == name].any())
+    if not (split := split or next(iter(usual), None)):
         return data
     note(f"{_root(data)}: its {split} split is the one to score")
     return data.subset(np.asarray(data.splits) == split)

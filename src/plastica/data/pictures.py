@@ -1,9 +1,9 @@
 """The pictures that Pillow reads in full: upright, on a white background, at their own bit depth."""
 
-from pathlib import Path
-
 import numpy as np
 from PIL import ExifTags, Image, ImageOps
+
+from plastica.data.members import binary
 
 DEEP = {"I;16": np.uint16, "I;16L": np.uint16, "I;16B": np.uint16, "I": np.float32, "F": np.float32}
 GREY = {"1", "L", "LA", "La", *DEEP}
@@ -18,7 +18,7 @@ def suffixes() -> tuple[str, ...]:
 
 def upright_size(path: str) -> tuple[int, ...]:
     """(height, width), from the header."""
-    with Image.open(path) as picture:
+    with binary(path) as file, Image.open(file) as picture:
         return _upright_size(picture)
 
 
@@ -32,7 +32,7 @@ def decode(path: str, size: tuple[int, ...]) -> tuple[np.ndarray, tuple[int, ...
     """(channels, height, width), and the size that it had. It is scaled to cover `size`, and its centre is kept."""
     height, width = size
     # Given a name, Pillow would map an uncompressed TIFF into memory, and garble one that is turned.
-    with Path(path).open("rb") as file, Image.open(file) as opened:
+    with binary(path) as file, Image.open(file) as opened:
         original = _upright_size(opened)
         opened.draft(None, (2 * max(size),) * 2)
         ImageOps.exif_transpose(opened, in_place=True)

@@ -2,10 +2,11 @@
 
 import math
 from collections.abc import Callable
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+
+from plastica.data.members import binary
 
 MOST_VALUES = 2**28
 NIFTI = ".nii", ".nii.gz"
@@ -44,7 +45,7 @@ def _like(values: np.ndarray, dtype: np.dtype) -> np.ndarray:
 
 
 def _png(path: str) -> Stack | None:
-    with Path(path).open("rb") as file:
+    with binary(path) as file:
         header = file.read(26)
     # The header gives the width, the height, the bit depth and the colour type, in which 0 is plain grey.
     if header[12:16] != b"IHDR" or header[24:] not in (b"\x10\x02", b"\x10\x04", b"\x10\x06"):
@@ -54,7 +55,8 @@ def _png(path: str) -> Stack | None:
     def load() -> np.ndarray:
         import imagecodecs
 
-        values = np.moveaxis(imagecodecs.png_decode(Path(path).read_bytes()), -1, 0)
+        with binary(path) as file:
+            values = np.moveaxis(imagecodecs.png_decode(file.read()), -1, 0)
         return values if len(values) == 3 else _on_white(values)
 
     return Stack(size, load)
@@ -64,10 +66,10 @@ def _tiff(path: str) -> Stack | None:
     """Axes of channels and samples become channels, and one further axis becomes depth."""
     import tifffile
 
-    with Path(path).open("rb") as raw:
+    with binary(path) as raw:
         if raw.read(2) not in (b"II", b"MM"):
             return None
-    with tifffile.TiffFile(path) as file:
+    with binary(path) as raw, tifffile.TiffFile(raw) as file:
         series, page = file.series[0], file.series[0].keyframe
         shape, axes = series.shape, series.axes
         # Pages that were appended one by one can each be a series of their own.
@@ -91,7 +93,7 @@ def _tiff(path: str) -> Stack | None:
         raise ValueError(f"its axes are {axes}, which is more than a volume")
 
     def load() -> np.ndarray:
-        with tifffile.TiffFile(path) as file:
+        with binary(path) as raw, tifffile.TiffFile(raw) as file:
             values = np.stack([each.asarray() for each in file.series]) if pages else file.series[0].asarray()
         values = np.moveaxis(values, grid, range(-len(grid), 0)).reshape(-1, *(shape[place] for place in grid))
         return _on_white(values, alpha == [1]) if alpha and "C" not in axes else values

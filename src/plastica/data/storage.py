@@ -3,6 +3,7 @@
 Files are read, not mapped: a mapping counts against a memory cap, and a full disk under one kills the process.
 """
 
+import hashlib
 import math
 import tempfile
 import threading
@@ -20,8 +21,10 @@ SPAN_VALUES = 2**22
 class Lazy:
     """Like an array that is indexed along its first axis alone. `fetch` gives the rows at an array of places."""
 
-    def __init__(self, count: int, fetch: Callable[[np.ndarray], np.ndarray]) -> None:
+    def __init__(self, count: int, fetch: Callable[[np.ndarray], np.ndarray], known: np.ndarray | None = None) -> None:
         self.fetch, none = fetch, fetch(np.arange(0))
+        self.known = known
+        """What `measured` gives, for rows that are dear to fetch."""
         self.shape, self.dtype = (count, *none.shape[1:]), none.dtype
         self.ndim, self.size = none.ndim, math.prod(self.shape)
 
@@ -77,7 +80,8 @@ def selected(samples: Samples, places: np.ndarray) -> Samples:
     """Those rows, copied only if they are small."""
     if len(places) * math.prod(samples.shape[1:]) <= SPAN_VALUES:
         return samples[places]
-    return Lazy(len(places), lambda rows: samples[places[rows]])
+    known = already_measured(samples)
+    return Lazy(len(places), lambda rows: samples[places[rows]], None if known is None else known[places])
 
 
 def chained(parts: Sequence[Samples]) -> Samples:
@@ -90,7 +94,10 @@ def chained(parts: Sequence[Samples]) -> Samples:
             out[owners == owner] = parts[owner][rows[owners == owner] - starts[owner]]
         return out
 
-    return parts[0] if len(parts) == 1 else Lazy(int(starts[-1]), fetch)
+    if len(parts) == 1:
+        return parts[0]
+    dear = any(already_measured(part) is not None for part in parts)
+    return Lazy(int(starts[-1]), fetch, np.concatenate(list(map(measured, parts))) if dear else None)
 
 
 def padded(signals: np.ndarray, length: int) -> np.ndarray:
@@ -110,3 +117,19 @@ def slices(count: int, size: int) -> list[slice]:
 def spans(samples: Samples) -> list[slice]:
     """Runs of rows, each a few megabytes."""
     return slices(len(samples), max(1, SPAN_VALUES // math.prod(samples.shape[1:])))
+
+
+def already_measured(samples: Samples) -> np.ndarray | None:
+    return samples.known if isinstance(samples, Lazy) else None
+
+
+def measured(samples: Samples) -> np.ndarray:
+    """Each row's `digest`, which only its exact duplicates share, and its largest magnitude, `peak`."""
+    if (known := already_measured(samples)) is not None:
+        return known
+    found = np.empty(len(samples), [("digest", np.int64), ("peak", np.float64)])
+    for span in spans(samples):
+        rows = np.ascontiguousarray(samples[span]).reshape(span.stop - span.start, -1)
+        found["digest"][span] = np.frombuffer(b"".join(hashlib.sha256(row).digest()[:8] for row in rows), np.int64)
+        found["peak"][span] = np.maximum(rows.max(1), -rows.min(1).astype(np.float64))
+    return found

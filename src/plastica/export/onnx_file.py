@@ -19,6 +19,8 @@ from plastica.errors import InputError, extra
 from plastica.files import staged
 from plastica.readout.tasks import answers
 from plastica.training import manifest
+from plastica.training.draws import Draws
+from plastica.training.inputs import Stored
 from plastica.training.model import Model
 
 with extra("onnx"):
@@ -113,15 +115,15 @@ class _Exported(Model):
 
     session: onnxruntime.InferenceSession
 
-    def _run(self, samples: np.ndarray) -> Tensor:
-        return torch.from_numpy(self.session.run(None, {"samples": self.inputs.as_stored(samples)})[0])
+    def _run(self, samples: Stored) -> Tensor:
+        return torch.from_numpy(self.session.run(None, {"samples": self.inputs.as_stored(np.asarray(samples))})[0])
 
-    def features_of(self, samples: np.ndarray, random: np.random.Generator | None = None) -> Tensor:
+    def features_of(self, samples: Stored, draws: Draws | None = None) -> Tensor:
         if len(self.classes):
             raise InputError("an ONNX classifier gives no features; use the run folder")
         return self._run(samples)
 
-    def probabilities_of(self, samples: np.ndarray) -> Tensor:
+    def probabilities_of(self, samples: Stored) -> Tensor:
         return self._run(samples).double()
 
 

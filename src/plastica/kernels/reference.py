@@ -5,6 +5,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from plastica.kernels.bank import GROUPS, TAPS, UNITS, Bank
+from plastica.kernels.transfer import sent
 from plastica.kernels.window import Smoothing, Window
 
 NEGLIGIBLE = 1e-15
@@ -46,7 +47,9 @@ def patches(x: Tensor, window: Window) -> Tensor:
 def patch_sums(x: Tensor, won: Tensor, window: Window, units: int) -> Tensor:
     """For each unit, the sum of the patches that it won, shaped like the weights."""
     z = patches(x, window).flatten(0, len(window.size))
-    return z.new_zeros(units, *z.shape[1:]).index_add_(0, won.flatten(), z)
+    sums = z.new_zeros(units, *z.shape[1:])
+    # Each of the two repeats exactly on its own kind of device only.
+    return sums.index_put_((won.flatten(),), z, accumulate=True) if z.is_cuda else sums.index_add_(0, won.flatten(), z)
 
 
 def grouped_sums(x: Tensor, weight: Tensor, window: Window, bias: Tensor, groups: int) -> tuple[Tensor, Tensor, Tensor]:
@@ -57,7 +60,7 @@ def grouped_sums(x: Tensor, weight: Tensor, window: Window, bias: Tensor, groups
     return (chosen.mT @ z).view(weight.shape), chosen.sum(1).long(), z.square().sum((1, 2))
 
 
-def move(weight: Tensor, sums: Tensor, wins: Tensor, rate: float) -> None:
+def move(weight: Tensor, sums: Tensor, wins: Tensor, rate: float | Tensor) -> None:
     """w ← normalise(w + rate · sum), in place, for the units that won anything."""
     moved = F.normalize((weight + rate * sums).flatten(1)).view(weight.shape)
     moved = F.hardshrink(moved, NEGLIGIBLE)
@@ -88,7 +91,7 @@ def rectify(u: Tensor, threshold: float, power: int) -> Tensor:
 
 def smooth_pool(x: Tensor, smoothing: Smoothing) -> Tensor:
     for matrix in smoothing.matrices(tuple(map(int, x.shape[2:]))):
-        x = x.movedim(2, -1) @ x.new_tensor(matrix.T)
+        x = x.movedim(2, -1) @ sent(torch.tensor(matrix.T, dtype=x.dtype), x.device)
     # The floor keeps the root's slope finite.
     return x.clamp_min(NEGLIGIBLE**2).sqrt() if smoothing.root else x
 

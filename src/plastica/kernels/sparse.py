@@ -1,6 +1,7 @@
 """Binary feature maps, held as the indices of their ones."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -52,7 +53,11 @@ class Sparse:
         return len(self.index)
 
     def __getitem__(self, samples: slice | np.ndarray) -> "Sparse":
-        return replace(self, index=self.index[samples], starts=self.starts[samples])
+        return self.with_rows(lambda rows: rows[samples])
+
+    def with_rows(self, change: Callable[[np.ndarray], np.ndarray]) -> "Sparse":
+        """The map of other samples, which `change` picks or joins."""
+        return replace(self, index=change(self.index), starts=change(self.starts))
 
     def to_dense(self) -> torch.Tensor:
         dense = np.zeros((len(self), *self.grid, self.channels), np.float32)
@@ -60,6 +65,3 @@ class Sparse:
         places = self.index + np.arange(len(self))[:, None] * math.prod(self.shape[1:])
         np.add.at(dense.reshape(-1), places[used], np.float32(self.value))
         return torch.from_numpy(dense).movedim(-1, 1)
-
-
-Map = torch.Tensor | Sparse

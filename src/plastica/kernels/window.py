@@ -58,6 +58,7 @@ class Smoothing:
     span: float
     root: bool
 
+    @lru_cache(64)  # noqa: B019
     def matrices(self, sizes: Shape) -> list[np.ndarray]:
         """For each axis, the (points, input cells) weights. They are cut off at 2.5 deviations, and sum to 1."""
         matrices = []

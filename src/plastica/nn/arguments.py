@@ -1,6 +1,8 @@
 """Checks that the modules share."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 
 import torch
 
@@ -9,6 +11,7 @@ from plastica.errors import InputError
 from plastica.kernels import Map, Shape, Window
 
 PerAxis = int | Sequence[int]
+_trusted = ContextVar("trusted", default=False)
 
 
 def per_axis(name: str, value: PerAxis, dims: int, least: int = 1) -> Shape:
@@ -46,11 +49,21 @@ def check_fit(x: Map, channels: int, window: Window) -> None:
     window.output(tuple(x.shape[2:]))
 
 
+@contextmanager
+def trusted() -> Iterator[None]:
+    """For batches of data that was checked before. Looking at their values would make a GPU wait in every step."""
+    token = _trusted.set(True)
+    try:
+        yield
+    finally:
+        _trusted.reset(token)
+
+
 def check_batch(x: Map, padded: bool = False) -> None:
     """One NaN would spread to every filter that it touches, so it is stopped at the door."""
     if not len(x):
         raise InputError("the batch is empty; pass at least one sample")
-    if kernels.backend(x).energy(x).isfinite():
+    if (_trusted.get() and isinstance(x, torch.Tensor) and not x.is_cpu) or kernels.backend(x).energy(x).isfinite():
         return
     if padded and isinstance(x, torch.Tensor) and x.ndim == 3:
         inside = torch.arange(x.shape[2], device=x.device) < kernels.reference.lengths(x)[:, None, None]

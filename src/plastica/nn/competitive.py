@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from plastica import kernels
+from plastica import kernels, ranks
 from plastica.constraints.layers import free, keepers
 from plastica.errors import InputError
 from plastica.kernels import Map
@@ -35,6 +35,11 @@ class Wins:
     def __add__(self, other: "Wins") -> "Wins":
         sums = [a.to_dense() + b.to_dense() for a, b in zip(self.sums, other.sums, strict=True)]
         return Wins(sums, self.counts + other.counts, self.energy + other.energy)
+
+    def of_all_ranks(self) -> "Wins":
+        """Compact sums travel as they are, which is far less than the weights."""
+        sums = [ranks.total(own) if isinstance(own, Tensor) else ranks.joined(own) for own in self.sums]
+        return Wins(sums, ranks.total(self.counts), ranks.total(self.energy))
 
 
 class CompetitiveConv(nn.Module):
@@ -145,7 +150,7 @@ class CompetitiveConv(nn.Module):
         else:
             for group, (weight, sums) in enumerate(zip(free(self).chunk(self.groups), wins.sums, strict=True)):
                 backend = kernels.backend(weight) if isinstance(sums, Tensor) else kernels.cpu
-                backend.move(weight, sums, wins.counts[group], self.rate / float(usual[group]))
+                backend.move(weight, sums, wins.counts[group], self.rate / usual[group, 0])
         self.conscience.step(self.bias.view_as(share), share, patch_length)
         self.share.lerp_(share.flatten(), 0.05)
 

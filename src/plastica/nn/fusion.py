@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 from typing import Any, TypeGuard, TypeVar
 
+import torch
 from torch import Tensor, nn
 
 from plastica import kernels
@@ -77,7 +78,7 @@ def run(modules: Iterable[nn.Module], x: Map, lessons: Lessons, output: bool = T
 def _convolve(conv: CompetitiveConv, queue: list[nn.Module], x: Map, lessons: Lessons, needed: bool) -> Map:
     """A convolution, together with whatever it can absorb from the head of `queue`."""
     notes = lessons if conv in lessons.pupils else None
-    activation, pool = (*queue, None, None)[:2]
+    activation = next(iter(queue), None)
     if _stock(activation, WinnerTakesAll) and activation.groups == conv.groups and not conv.signed:
         del queue[0]
         return conv._compete(x, notes, activate=True)
@@ -85,12 +86,18 @@ def _convolve(conv: CompetitiveConv, queue: list[nn.Module], x: Map, lessons: Le
         conv._compete(x, notes, activate=False)
     if not needed:
         return x
-    if _stock(activation, Rectify) and _stock(pool, GaussianPool) and conv.groups == 1 and isinstance(x, Tensor):
-        del queue[:2]
-        check_fit(x, conv.in_channels, conv.window)
-        shape = activation.threshold, activation.power
-        return kernels.backend(x).rectified_pool(x, conv.filters, conv.window, *shape, pool._smoothing(x))
-    return conv._respond(x)
+    return conv._respond(x) if (pooled := _graded(conv, queue, x)) is None else pooled
+
+
+def _graded(conv: CompetitiveConv, queue: list[nn.Module], x: Map) -> Tensor | None:
+    """The convolution with the rectification and the pooling that follow it, if they do."""
+    activation, pool = (*queue, None, None)[:2]
+    if not (_stock(activation, Rectify) and _stock(pool, GaussianPool) and conv.groups == 1 and isinstance(x, Tensor)):
+        return None
+    del queue[:2]
+    check_fit(x, conv.in_channels, conv.window)
+    shape = activation.threshold, activation.power
+    return kernels.backend(x).rectified_pool(x, conv.filters, conv.window, *shape, pool._smoothing(x))
 
 
 def _concatenate(maps: list[Map]) -> Map:
@@ -112,3 +119,18 @@ def _call(module: nn.Module, x: Map, lessons: Lessons) -> Map:
     finally:
         for hook in hooks:
             hook.remove()
+
+
+def differentiable(modules: Iterable[nn.Module], x: Tensor) -> Tensor:
+    """The plain calls, but with graded layers fused on a processor. It can be differentiated only once."""
+    queue = list(_unnested(modules))
+    while queue:
+        module = queue.pop(0)
+        if _stock(module, Branches):
+            inputs = [kernels.reference.crop(x, margins) for margins in module.margins(x.ndim - 2)]
+            x = torch.cat([differentiable([branch], part) for branch, part in zip(module, inputs, strict=True)], 1)
+        elif _stock(module, CompetitiveConv) and x.is_cpu and (pooled := _graded(module, queue, x)) is not None:
+            x = pooled
+        else:
+            x = module(x)
+    return x

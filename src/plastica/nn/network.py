@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from plastica import kernels
+from plastica import kernels, ranks
 from plastica.errors import InputError
 from plastica.kernels import Map
 from plastica.nn import fusion
@@ -61,7 +61,7 @@ class Network(nn.Sequential):
             layers = [module for module in self.modules() if isinstance(module, CompetitiveConv)]
         lessons = Lessons(layers)
         fusion.run(self, self._accept(batch), lessons, output=False)
-        return lessons
+        return lessons if ranks.size() == 1 else [(layer, own.of_all_ranks()) for layer, own in lessons]
 
     def step(self, lessons: Iterable[tuple[Any, Any]]) -> None:
         for layer, statistics in lessons:

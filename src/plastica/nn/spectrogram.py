@@ -42,7 +42,7 @@ class Spectrogram(nn.Module):
         if x.ndim != 3:
             raise InputError(f"a batch of shape {tuple(x.shape)} does not fit; pass (samples, channels, length)")
         lengths = kernels.reference.lengths(x)[:, None, None]
-        x = x if torch.compiler.is_compiling() else x[..., : int(lengths.max())]
+        x = x if torch.compiler.is_compiling() or not x.is_cpu else x[..., : int(lengths.max())]
         x = torch.where(torch.arange(x.shape[2], device=x.device) < lengths, x, 0)
         real, imaginary = F.conv1d(x.flatten(0, 1)[:, None], self.waves, None, self.hop, self.size // 2).chunk(2, 1)
         power = (self.triangles @ (real.square() + imaginary.square())).unflatten(0, (-1, x.shape[1]))

@@ -6,7 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from plastica import kernels
+from plastica import kernels, ranks
+from plastica.kernels.reference import widened
 from plastica.nn.arguments import PerAxis, window_from
 from plastica.nn.pooling import MaxPool
 
@@ -52,6 +53,41 @@ class Pool(MaxPool):
 
     def forward(self, x: Tensor) -> Tensor:
         return _backend(x).max_pool(x, self._window(x))
+
+
+class _Total(torch.autograd.Function):
+    """The sum over the processes. Its gradient is the sum of theirs."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor) -> Tensor:
+        return ranks.total(x.clone())
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> Tensor:
+        torch.distributed.all_reduce(gradient := gradient.clone(memory_format=torch.contiguous_format))
+        return gradient
+
+
+class Normalisation(nn.modules.batchnorm._BatchNorm):
+    """Batch normalisation for any number of dimensions, over the shares of all processes on any device."""
+
+    def _check_input_dim(self, x: Tensor) -> None:
+        pass
+
+    def forward(self, x: Tensor) -> Tensor:
+        if not self.training or ranks.size() == 1:
+            return super().forward(x)
+        axes, shape, own = (0, *range(2, x.ndim)), (-1, *[1] * (x.ndim - 2)), x.numel() / x.shape[1]
+        mean = x.mean(axes)
+        spread, mean = widened((x - mean.view(shape)).square().mean(axes)), widened(mean)
+        count, first, second = _Total.apply(own * torch.stack([torch.ones_like(mean), mean, spread + mean**2]))
+        mean, variance = (first / count).to(x.dtype), (second / count - (first / count) ** 2).to(x.dtype)
+        with torch.no_grad():
+            self.get_buffer("running_mean").lerp_(mean, self.momentum or 0)
+            self.get_buffer("running_var").lerp_(variance * (count / (count - 1)).to(x.dtype), self.momentum or 0)
+            self.get_buffer("num_batches_tracked").add_(1)
+        gain = self.weight * (variance + self.eps).rsqrt()
+        return torch.addcmul((self.bias - mean * gain).view(shape), x, gain.view(shape))
 
 
 class Growth(nn.Sequential):

@@ -95,7 +95,7 @@ class WinTally(nn.Module):
         places = torch.arange(POSITIONS, device=x.device)
         samples = places * len(x) // POSITIONS
         lengths = kernels.reference.lengths(x)[samples, None, None]
-        dilation, differenced, width, _ = torch.tensor(self.bands, device=x.device).repeat_interleave(TAPS, 0).T
+        dilation, differenced, width, _ = kernels.sent(torch.tensor(self.bands), x.device).repeat_interleave(TAPS, 0).T
         taps = torch.arange(len(width), device=x.device) % TAPS - TAPS // 2
         times = (places[:, None, None] * GOLDEN % 1 * lengths).long() + dilation * taps
         lines = kernels.reference.line(kernels.reference.running_sums(x)[samples], lengths, times, width, differenced)

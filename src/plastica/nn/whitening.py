@@ -6,9 +6,10 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
-from plastica import kernels
+from plastica import kernels, ranks
 from plastica.errors import InputError
 from plastica.kernels import Map
+from plastica.kernels.reference import widened
 from plastica.nn.arguments import PerAxis, check_batch, check_fit, window_from
 
 
@@ -22,6 +23,9 @@ class Moments:
 
     def __add__(self, other: "Moments") -> "Moments":
         return Moments(self.count + other.count, self.first + other.first, self.second + other.second)
+
+    def of_all_ranks(self) -> "Moments":
+        return Moments(sum(ranks.each(self.count)), ranks.total(self.first), ranks.total(self.second))
 
 
 class Whitening(nn.Module):
@@ -93,13 +97,14 @@ class Whitening(nn.Module):
         )
         # The large product is taken about the batch's mean, where float32 is enough.
         count, mean = z.shape[1], z.mean(1, keepdim=True)
-        z, mean = z - mean, mean.double()
-        return Moments(count, count * mean, (z.mT @ z).double() + count * mean.mT @ mean)
+        z, mean = z - mean, widened(mean)
+        return Moments(count, count * mean, widened(z.mT @ z) + count * mean.mT @ mean)
 
     @torch.no_grad()
     def step(self, moments: Moments) -> None:
-        mean = moments.first / moments.count
-        variances, axes = torch.linalg.eigh(moments.second / moments.count - mean.mT @ mean)
+        """The matrices are small, so this is done on the processor, where every device's run gets the same axes."""
+        mean, second = (sums.cpu().double() / moments.count for sums in (moments.first, moments.second))
+        variances, axes = torch.linalg.eigh(second - mean.mT @ mean)
         variances, axes = (
             variances.flip(1)[:, None, : self.components].clamp_min(0),
             axes.flip(2)[..., : self.components],
@@ -114,8 +119,8 @@ class Whitening(nn.Module):
             shape = self.groups, *sorted([self.outputs, self.components], reverse=True)
             frame = torch.linalg.qr(torch.randn(shape, generator=torch.Generator().manual_seed(self.seed))).Q.to(rows)
             rows = (frame if self.outputs >= self.components else frame.mT) @ rows
-        self.weight.copy_(rows.reshape(self.weight.shape))
-        self.bias.copy_(-(rows @ mean.mT).flatten())
+        self.weight.copy_(rows.reshape(self.weight.shape).to(self.weight.dtype))
+        self.bias.copy_(-(rows @ mean.mT).flatten().to(self.bias.dtype))
         self.frozen.fill_(True)
 
     def _respond(self, x: Map) -> Map:

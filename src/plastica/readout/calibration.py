@@ -6,6 +6,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from plastica.kernels.reference import widened
+
 
 def sharpness(scores: Tensor, labels: Tensor, weights: Tensor) -> float:
     """The factor on held-out `scores` that minimises the cross-entropy.
@@ -13,7 +15,7 @@ def sharpness(scores: Tensor, labels: Tensor, weights: Tensor) -> float:
     As in Platt scaling, one sample's worth of doubt is spread over the classes, so that a few samples that are all
     right do not make every answer certain. The loss is convex, so its slope is bisected.
     """
-    scores, shares = scores.nan_to_num(0, 0, 0).double(), (weights / weights.sum()).double()
+    scores, shares = widened(scores.nan_to_num(0, 0, 0)), widened(weights / weights.sum())
     doubt = 1 / (len(labels) + 2)
     wanted = (1 - doubt) * scores.gather(1, labels[:, None])[:, 0] + doubt * scores.mean(1)
     return _root(lambda factor: shares @ ((torch.softmax(factor * scores, 1) * scores).sum(1) - wanted))
@@ -27,7 +29,7 @@ def brier_scores(scores: Tensor, labels: Tensor, weights: Tensor) -> Tensor:
 
 def platt(scores: Tensor, present: Tensor) -> tuple[float, Tensor]:
     """For labels that are each present or absent: one factor on the held-out `scores`, and an offset for each label."""
-    scores, present = scores.nan_to_num(0, 0, 0).double(), present.double()
+    scores, present = widened(scores.nan_to_num(0, 0, 0)), widened(present)
     rate, centre = (present.sum(0) + 0.5) / (len(present) + 1), scores.mean(0)
     doubt = 1 / (len(present) + 2)
     wanted = (1 - doubt) * present + doubt * rate

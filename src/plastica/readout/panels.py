@@ -8,7 +8,10 @@ from collections.abc import Iterable
 import torch
 from torch import Tensor
 
+from plastica import ranks
+
 ROWS = 512
+WORK_WORTH_SHARING = 1e9
 Panels = list[Tensor]
 
 
@@ -39,7 +42,7 @@ def cholesky(panels: Iterable[Tensor], ridge: float) -> Panels | None:
         block.diagonal().add_(ridge)
         _substitute(lower, done)
         factor, failed = torch.linalg.cholesky_ex(block.addmm_(done, done.T, alpha=-1))
-        if failed:
+        if ranks.first(bool(failed)):
             return None
         block.copy_(factor)
         lower.append(panel)
@@ -47,7 +50,9 @@ def cholesky(panels: Iterable[Tensor], ridge: float) -> Panels | None:
 
 
 def _substitute(lower: Panels, rows: Tensor) -> Tensor:
-    """rows ← rows L⁻ᵀ"""
+    """rows ← rows L⁻ᵀ. Nearly all of a factorisation's work is here, so the processes share the rows."""
+    if ranks.size() > 1 and rows.numel() * rows.shape[1] > WORK_WORTH_SHARING:
+        return rows.copy_(ranks.by_rows(lambda own: _substitute(lower, rows[own]), len(rows)))
     for panel in lower:
         own = span(panel)
         rest = torch.addmm(rows[:, own], rows[:, : own.start], panel[:, : own.start].T, alpha=-1)

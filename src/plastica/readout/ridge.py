@@ -12,6 +12,7 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
+from plastica import ranks
 from plastica.errors import InputError
 from plastica.progress import track
 from plastica.readout import panels
@@ -167,7 +168,7 @@ def solve(sums: RidgeSums | Problem, penalty: float | None = None) -> tuple[Fit,
     trial, stride = penalty or unit / (10 if problem.dual else 100), STRIDE
     for _ in track(range(24), "Solving the readout", None):
         fit = problem.trial(trial)
-        better = fit is not None and all(fit.squared_error < other.squared_error for other in tried)
+        better = ranks.first(fit is not None and all(fit.squared_error < other.squared_error for other in tried))
         tried += [fit] if fit else []
         if tried and penalty:
             break

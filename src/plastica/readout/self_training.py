@@ -93,7 +93,7 @@ def _folds(rows: Rows) -> Tensor:
     """A fold for each row. Whole groups are dealt out, class by class."""
     lots, group = (rows.lots % 2).unique(return_inverse=True)
     labels = rows.labels.new_zeros(len(lots)).scatter_reduce_(0, group, rows.labels, "amax")
-    return (labels + lots.double()).argsort().argsort()[group] % FOLDS
+    return labels.argsort(stable=True).argsort()[group] % FOLDS
 
 
 def _without(sums: RidgeSums, kept: Rows, penalty: float) -> Fit:

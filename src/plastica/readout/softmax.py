@@ -15,7 +15,7 @@ def descend(
 ) -> Tensor:
     """One step, which drops a `dropout` share of the features. Returns the logits from before the step.
 
-    Where the features came from layers that require gradients, those are left in their `.grad`.
+    Features that require a gradient pass it on, or keep it in their `.grad`.
     """
     backend, gain = kernels.backend(features), 1 / (1 - dropout)
     kept = _drop(features, dropout, random) if dropout else features
@@ -38,4 +38,6 @@ def descend(
 def _drop(features: Map, share: float, random: np.random.Generator) -> Map:
     if isinstance(features, Sparse):
         return kernels.cpu.thin(features, random.random(features.index.shape, np.float32) >= share)
-    return features * torch.from_numpy(random.random(features.shape, np.float32) >= share).to(features.device)
+    features = kernels.dense(features)
+    generator = torch.Generator(features.device).manual_seed(int(random.integers(2**63)))
+    return features * torch.empty_like(features).uniform_(generator=generator).ge_(share)

@@ -7,6 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from plastica import ranks
 from plastica.readout import panels
 
 VARIANCE_FLOOR = 0.01
@@ -73,8 +74,8 @@ class RidgeSums:
 
     def add(self, x: Tensor, labels: Tensor, weights: Tensor, lots: Tensor | None = None) -> None:
         """Takes `x` over, and changes it."""
-        if not self.count:
-            self.origin = x.mean(0)
+        if not hasattr(self, "origin"):
+            self.origin = ranks.total(x.mean(0)) / ranks.size()
             self.cross = x.new_zeros(self.features, self.classes + 1)
             self.totals = x.new_zeros(self.classes + 1)
         lots = torch.rand(len(x), generator=self.generator) if lots is None else lots
@@ -94,6 +95,22 @@ class RidgeSums:
             rows = Rows.joined(parts)
             self._offer_to_probe(rows)
             self._sum(rows, 1)
+
+    def pool(self) -> None:
+        """Every process has added its own rows. Afterwards, each holds the sums of all."""
+        self.fold()
+        *self.gram, self.cross, self.totals = map(ranks.total, (*self.gram, self.cross, self.totals))
+        self.count = sum(ranks.each(self.count))
+        rows, self.probe = Rows(*ranks.joined(list(Rows.joined(self.probe)))), []
+        self._offer_to_probe(rows)
+
+    def unpool(self) -> None:
+        """Leave what all processes hold to the first, so that each can go on adding its own rows."""
+        if ranks.rank() and self.count:
+            self.fold()
+            for sums in (*self.gram, self.cross, self.totals):
+                sums.zero_()
+            self.count, self.probe = 0, [self.probe[0].take(slice(0))]
 
     def withdraw(self, rows: Rows) -> None:
         """Take out whole groups that were added before, with their features as they were given."""

@@ -169,9 +169,9 @@ class _Builder:
         inputs, patch = at.channels, at.channels * math.prod(size)
         padding, components = tuple((side - 1) // 2 * layer.padded for side in size), layer.components or patch
         at.reserve(patch**2, 0)
-        at.connect(layer.outputs or components, Window(size, at.each(1), padding, at.each(1)))
+        at.connect(layer.outputs or components, Window(size, at.each(layer.stride), padding, at.each(1)))
         return Whitening(
-            inputs, components, size, 1, padding, power=layer.power, floor=layer.floor, outputs=layer.outputs
+            inputs, components, size, layer.stride, padding, power=layer.power, floor=layer.floor, outputs=layer.outputs
         )
 
     def _convolution(self, units: int, kernel: int, constraint: str, **options: Any) -> CompetitiveConv:

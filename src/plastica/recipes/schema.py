@@ -67,6 +67,7 @@ class Whiten(Table):
     components: Count | None = None
     outputs: Count | None = None
     kernel: PerAxis = 1
+    stride: Count = 1
     padded: bool = False
     power: Annotated[float, Field(ge=0, le=1)] = 0.5
     floor: Rate = 0.1

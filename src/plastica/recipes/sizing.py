@@ -58,7 +58,8 @@ def sized(recipe: Recipe, shape: tuple[int, ...], samples: int | None) -> Recipe
             channels = min(wanted, math.ceil(COMPONENT_SHARE * channels * math.prod(kernel)))
             richness = richness if place else channels / wanted
             grid = [
-                side - size + 1 + (size - 1) // 2 * 2 * layer.padded for side, size in zip(grid, kernel, strict=True)
+                (side - size + (size - 1) // 2 * 2 * layer.padded) // layer.stride + 1
+                for side, size in zip(grid, kernel, strict=True)
             ]
             changes = {"kernel": kernel, "components": channels}
             following = recipe.layers[place + 1 : place + 2]

@@ -3,7 +3,7 @@
 from torch import nn
 
 from plastica.constraints import Membrane
-from plastica.nn.supervised import Convolution, Dropout, Growth, Pool
+from plastica.nn.supervised import Convolution, Dropout, Growth, Normalisation, Pool
 from plastica.recipes import schema
 from plastica.recipes.constraining import hold
 from plastica.recipes.shapes import Cursor
@@ -58,4 +58,4 @@ def _filters(
 
 
 def _norm(at: Cursor) -> nn.Module:
-    return (nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d)[len(at.grid) - 1](at.channels, momentum=0.2)
+    return Normalisation(at.channels, momentum=0.2)

@@ -62,8 +62,9 @@ def compare(model: Model, training: Dataset, test: Dataset | None, pool: list[Da
     parts = [seen, *filter(None, [unseen])]
     readout = model.recipe.readout if isinstance(model.recipe.readout, Ridge) else Ridge(type="ridge")
     trainer = RidgeTrainer(model, readout.model_copy(update={"penalty": None}))
-    trainer.set_scales(seen)
-    truth, rows = np.concatenate([model.encode(part) for part in parts]), trainer.rows(seen)
+    truth = np.concatenate([model.encode(part) for part in parts])
+    trainer.set_scales(truth[: len(seen)])
+    rows = trainer.rows(seen, truth[: len(seen)])
     folds = np.repeat([NEVER, 0], [len(seen), len(unseen)]) if unseen else folds_for(truth, seen.clusters, model.seed)
     scored = unseen or (seen.subset(folds != NEVER) if len(np.unique(truth[folds != NEVER], axis=0)) > 1 else None)
     order = in_turns(truth[: len(seen)], random)

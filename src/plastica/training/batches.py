@@ -5,7 +5,9 @@ from typing import Any
 import numpy as np
 import torch
 
+from plastica import ranks
 from plastica.data import Dataset
+from plastica.training.draws import Draws
 from plastica.training.model import Model
 
 
@@ -33,10 +35,12 @@ class Shuffled:
 
 
 def mixed_batch(model: Model, sources: list[Dataset], rows: np.ndarray, random: np.random.Generator) -> torch.Tensor:
-    """The network's input for those `rows` of all `sources`, counted as if they were one."""
-    batches = []
-    for data in sources:
-        if len(own := rows[(rows >= 0) & (rows < len(data))]):
-            batches.append(model.inputs(data.samples[own], random))
-        rows = rows - len(data)
-    return batches[0] if len(batches) == 1 else torch.cat(batches)
+    """The network's input for this process's share of those `rows` of all `sources`, counted as if they were one."""
+    starts, draws = np.cumsum([0, *map(len, sources)]), Draws(random, len(rows), ranks.share(len(rows)))
+    rows = rows[starts.searchsorted(rows, "right").argsort(kind="stable")][draws.own]
+    batches = [
+        model.inputs.normalised(model.inputs.take(data, own - start))
+        for data, start in zip(sources, starts, strict=False)
+        if len(own := rows[(rows >= start) & (rows < start + len(data))])
+    ]
+    return model.inputs.varied(batches[0] if len(batches) == 1 else torch.cat(batches), draws)

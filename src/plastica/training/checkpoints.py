@@ -14,6 +14,7 @@ import safetensors.torch
 import torch
 from torch.utils._pytree import tree_map_only
 
+from plastica import ranks
 from plastica.errors import InputError
 from plastica.files import staged
 from plastica.progress import track
@@ -25,11 +26,13 @@ MOST_SHARE = 0.02
 
 
 class Checkpoints:
-    """Without a `path`, nothing is kept."""
+    """Without a `path`, nothing is kept. All processes hold the same state, and the first keeps it."""
 
     def __init__(self, path: Path | None = None) -> None:
         self.path, self.stage, self.due = path, 0, time.monotonic() + SECONDS
-        self.saved: dict[str, Any] = _read(path) if path and path.exists() else {"stage": -1}
+        self.saved: dict[str, Any] = {"stage": -1}
+        if path:
+            self.saved = ranks.first(_read(path) if not ranks.rank() and path.exists() else self.saved)
 
     def follow(self, model: Model) -> None:
         """Puts `model` in every checkpoint, after bringing it to where the last one left it."""
@@ -48,7 +51,9 @@ class Checkpoints:
         """Whether the next stage was done before, and will be skipped."""
         return self.saved["stage"] > self.stage
 
-    def steps(self, total: int, description: str | None, *parts: Any, keep_end: bool = False) -> Iterator[int]:
+    def steps(
+        self, total: int, description: str | None, *parts: Any, keep_end: bool = False, stride: int = 1
+    ) -> Iterator[int]:
         """The next stage's steps that are still to do. `parts`, with `state_dict` and `load_state_dict`, are the rest
         of the loop's state."""
         stage, first = self.stage, total if self.finished else 0
@@ -57,13 +62,25 @@ class Checkpoints:
             first = self.saved["done"]
             for part, state in zip(parts, self.saved.pop("parts"), strict=True):
                 part.load_state_dict(_moved(state, self.model.device))
-        left = range(first, total)
+        left, clock = range(first, total, stride), self._clock()
         for step in track(left, description, len(left)) if description and left else left:
             yield step
-            if self.path and (time.monotonic() >= self.due or (keep_end and step + 1 == total)):
-                self._write(self.path, {"stage": stage, "done": step + 1, "parts": [p.state_dict() for p in parts]})
+            done = min(step + stride, total)
+            if self.path and (next(clock) or (keep_end and done == total)):
+                self._write(self.path, {"stage": stage, "done": done, "parts": [part.state_dict() for part in parts]})
+
+    def _clock(self) -> Iterator[bool]:
+        """For each step, whether a checkpoint is due. Processes wait for each other to agree, so that is done only
+        about a hundred times between checkpoints."""
+        gap, asked = 1, time.monotonic()
+        while True:
+            quick, asked = time.monotonic() - asked < SECONDS / 100, time.monotonic()
+            due, gap = ranks.first((asked >= self.due, 2 * gap if quick else max(1, gap // 2)))
+            yield from [due] + [False] * (gap - 1)
 
     def _write(self, path: Path, state: dict[str, Any]) -> None:
+        if ranks.rank():
+            return
         started, model = time.monotonic(), self.model
         state |= {"model": model.state_dict(keep_vars=True), "notes": model.notes, "mirrored": model.mirrored}
         tensors: dict[str, torch.Tensor] = {}

@@ -7,6 +7,7 @@ from collections.abc import Callable
 import numpy as np
 import torch
 
+from plastica import ranks
 from plastica.data import Dataset
 from plastica.memory import require
 from plastica.nn import Whitening
@@ -39,19 +40,19 @@ def memory(model: Model, labelled: int, unlabelled: int) -> float:
         solving = 3 * labelled * width + labelled**2 + min(MOST_DIRECTIONS, pool / 8) * (9 * width + pool)
     else:
         solving = width**2 + (CHUNK + 3 * PROBE) * width
-    return 4 * (max(learning, trial, solving) + model.batches(labelled)[0].stop * (width + 4 * cells))
+    return 4 * (max(learning, trial, solving) + min(labelled, model.batch) * (width + 4 * cells))
 
 
 def check_memory(model: Model, labelled: int, unlabelled: int) -> None:
     if model.device.type == "cpu":
         remedy = f"its {model.width:,} features need fewer units (--recipe fast, or --set), or a smaller batch"
-        require(memory(model, labelled, unlabelled), "this fit", remedy)
+        require(ranks.on_this_machine()[1] * memory(model, labelled, unlabelled), "this fit", remedy)
 
 
 def seconds(model: Model, data: Dataset, labelled: int, unlabelled: int) -> float:
     """From this machine's pace on one batch and one matrix product. It is good to a factor of about 2."""
     recipe, readout, width = model.recipe, model.recipe.readout, model.width
-    batch, matrix = data.samples[np.arange(min(64, model.batches(10**6)[0].stop)) % len(data)], torch.ones(1024, 1024)
+    batch, matrix = data.samples[np.arange(min(64, model.batch)) % len(data)], torch.ones(1024, 1024)
     sample = _pace(lambda: model.views_of(batch, False)) / len(batch)
     views = 1 + (recipe.input.mirror != "never" and len(data.shape) > 2)
     passes = recipe.learning.steps * recipe.learning.batch * max(1, len(stages(model.network)) / 3)

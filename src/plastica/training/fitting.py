@@ -8,14 +8,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from plastica import ranks
 from plastica.data import Dataset
 from plastica.errors import InputError
-from plastica.nn import CompetitiveConv, Whitening
+from plastica.nn import CompetitiveConv, Whitening, WinTally
+from plastica.nn.arguments import trusted
 from plastica.nn.lessons import stages
 from plastica.readout.tasks import Task, task_of
 from plastica.recipes.constraint_names import NONE
 from plastica.recipes.schema import Recipe, Ridge, Softmax
 from plastica.recipes.sizing import sized
+from plastica.training import manifest
 from plastica.training.backprop import backpropagate
 from plastica.training.batches import Shuffled, mixed_batch
 from plastica.training.checkpoints import Checkpoints
@@ -63,19 +66,20 @@ def fit(
     model.notes |= {} if data.recordings is None else {"windows": len(data)}
     checkpoints.follow(model)
     members, trainer = list(model.members()) if model.recipe.members else [], None
-    for place, part in enumerate(members or [model], 1):
-        random, readout = np.random.default_rng(part.seed), part.recipe.readout
-        if isinstance(start, Recipe):
-            learn_features(part, sources, random, checkpoints)
-        if isinstance(readout, Ridge):
-            trainer = RidgeTrainer(model, readout, class_weight)
-            trainer.add(data, checkpoints)
-            trainer.solve(unlabelled)
-        elif isinstance(readout, Softmax):
-            train_softmax(model, readout, data, test, random, checkpoints)
-        else:
-            description = f"Member {place} of {len(members)}" if members else "Backpropagating"
-            backpropagate(part, readout, data, test, random, checkpoints, description)
+    with trusted(), model.inputs.keeping(data, unlabelled):
+        for place, part in enumerate(members or [model], 1):
+            random, readout = np.random.default_rng(part.seed), part.recipe.readout
+            if isinstance(start, Recipe):
+                learn_features(part, sources, random, checkpoints)
+            if isinstance(readout, Ridge):
+                trainer = RidgeTrainer(model, readout, class_weight)
+                trainer.add(data, checkpoints)
+                trainer.solve(unlabelled)
+            elif isinstance(readout, Softmax):
+                train_softmax(model, readout, data, test, random, checkpoints)
+            else:
+                description = f"Member {place} of {len(members)}" if members else "Backpropagating"
+                backpropagate(part, readout, data, test, random, checkpoints, description)
     if not all(weight.isfinite().all() for weight in model.parameters()):
         raise InputError("training diverged to NaN; lower readout.rate")
     if not test:
@@ -94,7 +98,7 @@ def refit(model: Model, data: Dataset) -> Model:
 def plan(start: Recipe | Model, sources: dict[str, Dataset], seed: int) -> dict[str, Any]:
     """All that decides a fit's result, as JSON."""
     recipe = start if isinstance(start, Recipe) else start.recipe
-    described: dict[str, Any] = {"recipe": recipe.model_dump(), "seed": seed}
+    described: dict[str, Any] = {"format": manifest.FORMAT, "recipe": recipe.model_dump(), "seed": seed}
     if isinstance(start, Model):
         weights = b"".join(tensor.numpy(force=True).tobytes() for tensor in start.network.state_dict().values())
         described["from"] = hashlib.sha256(weights).hexdigest()[:16]
@@ -137,12 +141,16 @@ def learn_features(model: Model, sources: list[Dataset], random: np.random.Gener
     """A network with whitening goes through its stages in moments, so that counts as one step."""
     network, batches = model.network, Shuffled(sum(map(len, sources)), model.recipe.learning.batch, random)
     inputs = (mixed_batch(model, sources, rows, random) for rows in batches)
-    if any(isinstance(module, Whitening) for module in network.modules()):
-        for _ in checkpoints.steps(1, None, batches):
-            network.fit(inputs)
-    else:
-        for _ in checkpoints.steps(model.recipe.learning.steps, "Learning features", batches):
-            network.learn(next(inputs))
+    whitens = any(isinstance(module, Whitening) for module in network.modules())
+    # A tally layer looks at a few places of the whole batch, which is too little work to share.
+    unshared = batches.batch < ranks.size() or any(isinstance(module, WinTally) for module in network.modules())
+    steps, description = (1, None) if whitens else (model.recipe.learning.steps, "Learning features")
+    for _ in checkpoints.steps(steps, description, batches):
+        with ranks.alone(unshared), trusted():
+            if whitens:
+                network.fit(inputs)
+            else:
+                network.learn(next(inputs))
 
 
 def keep_learning(model: Model, data: Dataset) -> None:
@@ -151,4 +159,4 @@ def keep_learning(model: Model, data: Dataset) -> None:
     layers = [layer for stage in stages(model.network)[-1:] for layer in stage if isinstance(layer, CompetitiveConv)]
     batches = Shuffled(len(data), model.recipe.learning.batch, np.random.default_rng(model.seed))
     for rows in islice(batches, math.ceil(len(data) / batches.batch)):
-        model.network.step(model.network.statistics(model.inputs(data.samples[rows], batches.random), layers))
+        model.network.step(model.network.statistics(mixed_batch(model, [data], rows, batches.random), layers))

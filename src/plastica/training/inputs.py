@@ -1,15 +1,26 @@
 """From stored samples to the batches that a network sees."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from plastica.data import Dataset, Target, signals
-from plastica.data.storage import spans
+from plastica.data.storage import selected, spans
 from plastica.errors import InputError
-from plastica.kernels import Shape
+from plastica.kernels import Shape, sent
 from plastica.recipes.schema import Input
+from plastica.training.devices import room_for_data
+from plastica.training.draws import Draws
+from plastica.training.warps import boxes
 
+Stored = np.ndarray | Tensor
+"""Samples as a data set holds them, on the host or on the device."""
+ENOUGH_SAMPLES, ENOUGH_VALUES = 4096, 2**26
+"""Of more than both, an evenly spaced part gives the mean and the deviation."""
 RANGES = {np.dtype(np.uint8): 255, np.dtype(np.uint16): 65535}
 OTHER_SCALE = 32
 """Pictures this many times brighter than any seen in training are on another scale."""
@@ -23,7 +34,8 @@ def target_for(settings: Input) -> Target:
 class Inputs(nn.Module):
     """Divides 8- and 16-bit pictures by their range, normalises by the training data's figures, and crops.
 
-    The arithmetic is NumPy's: torch's threads keep spinning after an operation, and would slow the kernel that follows.
+    On a processor the arithmetic is NumPy's: torch's threads keep spinning after an operation, and would slow the
+    kernel that follows.
     """
 
     mean: Tensor
@@ -36,6 +48,8 @@ class Inputs(nn.Module):
         if settings.crop and settings.crop > min(shape[1:]):
             raise InputError(f"samples of shape {shape} are smaller than input.crop={settings.crop}; lower the crop")
         self.settings, self.shape = settings, shape
+        self.device = torch.device("cpu")
+        self._kept: dict[int, Tensor] = {}
         self.any_length = False
         """Whether the network takes signals of any length, padded with NaN."""
         self.dtype = "float32"
@@ -54,10 +68,12 @@ class Inputs(nn.Module):
         first = np.nan_to_num(sources[0].samples[0] * np.float64(self._scale(sources[0].samples.dtype)))
         origin = first[tuple(slice(1 if axis in axes else None) for axis in range(first.ndim))]
         counts, total, squares = np.zeros((3, *self.shape))
+        gap = sum(map(len, sources)) // max(ENOUGH_SAMPLES, ENOUGH_VALUES // first.size)
         for data in sources:
             self.check(data)
-            for span in spans(data.samples):
-                values = np.multiply(data.samples[span], self._scale(data.samples.dtype), dtype=np.float64)
+            samples = selected(data.samples, np.arange(0, len(data), gap)) if gap > 1 else data.samples
+            for span in spans(samples):
+                values = np.multiply(samples[span], self._scale(data.samples.dtype), dtype=np.float64)
                 values -= origin
                 counts += len(values)
                 if len(self.shape) == 2 and (missing := np.isnan(values)).any():
@@ -89,27 +105,73 @@ class Inputs(nn.Module):
                     "scale them as in training (8-bit pictures count as 0 to 1)"
                 )
 
-    def forward(self, samples: np.ndarray, random: np.random.Generator | None = None) -> Tensor:
-        """A batch on this module's device. With `random`, each sample gets the recipe's random crop and flip."""
+    @contextmanager
+    def keeping(self, *sources: Dataset | None) -> Iterator[None]:
+        """Inside this block, those of the pictures or volumes that fit there stay on the device."""
+        room = room_for_data(self.device) if len(self.shape) > 2 else 0
+        try:
+            for data in filter(None, sources):
+                if (size := data.samples.size * (1 if data.samples.dtype == np.uint8 else 4)) <= room:
+                    parts = [self._uploaded(data.samples[span]) for span in spans(data.samples)]
+                    self._kept[id(data)], room = torch.cat(parts), room - size
+            yield
+        finally:
+            self._kept.clear()
+
+    def take(self, data: Dataset, rows: np.ndarray) -> Stored:
+        kept = self._kept.get(id(data))
+        return data.samples[rows] if kept is None else kept[sent(rows, self.device)]
+
+    def forward(self, samples: Stored, draws: Draws | None = None, mirror: bool = False) -> Tensor:
+        """A batch on the device. With `draws`, each sample gets the recipe's random crop and flip."""
+        return self.varied(self.normalised(samples, mirror), draws)
+
+    def normalised(self, samples: Stored, mirror: bool = False) -> Tensor:
+        if isinstance(samples, Tensor) or (self.device.type != "cpu" and len(self.shape) > 2):
+            x = samples if isinstance(samples, Tensor) else self._uploaded(samples)
+            scale = self._scale(np.dtype(np.uint8)) if x.dtype == torch.uint8 else 1
+            return self._standardised(x.flip(-1) if mirror else x, scale)
+        samples = samples[..., ::-1] if mirror else samples
         values = np.multiply(samples, self._scale(samples.dtype), dtype=np.result_type(samples, np.float32))
-        values -= self.mean.numpy(force=True)
+        values -= self.mean.numpy()
         if self.settings.normalise == "standardise":
-            values /= self.deviation.numpy(force=True)
+            values /= self.deviation.numpy()
         if len(self.shape) == 2:
             values = signals.filled(values, padded=self.any_length)
-        if self.settings.crop:
-            values = np.stack([self._crop(sample, random) for sample in values])
-        if self.settings.flip and random:
-            flipped = random.random(len(values)) < 0.5
-            values[flipped] = values[flipped, ..., ::-1]
-        return torch.from_numpy(values.astype(np.float32, copy=False)).to(self.mean.device)
+        return sent(values.astype(np.float32, copy=False), self.device)
+
+    def varied(self, x: Tensor, draws: Draws | None = None) -> Tensor:
+        """The centre; or with `draws`, any one of the corners and the centre, perhaps flipped."""
+        if size := self.settings.crop:
+            room, corners = np.array(x.shape[2:]) - size, 2 ** (x.ndim - 2)
+            if draws:
+                choices = (draws.uniform(1) * (corners + 1)).astype(int)
+                starts = np.where(choices == corners, room // 2, room * (choices >> np.arange(len(room)) & 1))
+                x = boxes(x, starts, self.output_shape[1:])
+            else:
+                for axis, spare in enumerate(room.tolist(), 2):
+                    x = x.narrow(axis, spare // 2, size)
+        if self.settings.flip and draws:
+            x = torch.where(sent(draws.uniform(*[1] * (x.ndim - 1)) < 0.5, x.device), x.flip(-1), x)
+        return x
+
+    def _uploaded(self, samples: np.ndarray) -> Tensor:
+        """8-bit samples as they are, and others in float32, divided by their range."""
+        if samples.dtype != np.uint8:
+            samples = np.multiply(samples, self._scale(samples.dtype), dtype=np.float32)
+        return sent(np.array(samples, order="C"), self.device)
+
+    def _standardised(self, samples: Tensor, scale: float) -> Tensor:
+        return (samples.float() * scale - sent(self.mean, self.device)) / sent(self.deviation, self.device)
+
+    def _apply(self, change: Any, recurse: bool = True) -> "Inputs":
+        """`to` only notes the device. The figures stay on the host, which then never has to wait for them."""
+        self.device = change(torch.empty(0)).device
+        return self
 
     def traceable(self, samples: Tensor) -> Tensor:
         """`forward` as torch operations, for samples of `dtype`."""
-        values = (samples.float() * (1 / RANGES.get(np.dtype(self.dtype), 1)) - self.mean) / self.deviation
-        for axis, (side, kept) in enumerate(zip(self.shape[1:], self.output_shape[1:], strict=True), 2):
-            values = values.narrow(axis, (side - kept) // 2, kept) if kept < side else values
-        return values
+        return self.varied(self._standardised(samples, 1 / RANGES.get(np.dtype(self.dtype), 1)))
 
     def stored_type(self, dtype: np.dtype) -> str:
         return dtype.name if self._scale(dtype) < 1 else "float32"
@@ -139,11 +201,3 @@ class Inputs(nn.Module):
     def _scale(self, dtype: np.dtype) -> float:
         """Signals, and a run fitted on numbers beyond 1, take integers as they are."""
         return 1 / RANGES.get(dtype, 1) if len(self.shape) > 2 and self.peak <= 1 else 1
-
-    def _crop(self, sample: np.ndarray, random: np.random.Generator | None) -> np.ndarray:
-        """The centre, or in training any one of the corners and the centre."""
-        size, corners = self.output_shape[1], 2 ** (sample.ndim - 1)
-        choice = random.integers(corners + 1) if random else corners
-        room = np.array(sample.shape[1:]) - size
-        starts = room // 2 if choice == corners else room * (choice >> np.arange(len(room)) & 1)
-        return sample[(slice(None), *[slice(start, start + size) for start in starts])]

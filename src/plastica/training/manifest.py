@@ -14,7 +14,7 @@ from plastica.errors import InputError
 from plastica.recipes.schema import Recipe
 from plastica.training.model import Model
 
-FORMAT = 2
+FORMAT = 3
 Kind = TypeVar("Kind", bound=Model)
 
 

@@ -1,14 +1,14 @@
 """A whole predictor: input handling, feature layers and readout."""
 
 import math
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
 from torch import nn
 
-from plastica import kernels
+from plastica import kernels, ranks
 from plastica.data import Dataset, Target
 from plastica.data.signals import windows
 from plastica.data.storage import slices
@@ -23,9 +23,13 @@ from plastica.recipes.builder import build
 from plastica.recipes.constraining import hold
 from plastica.recipes.constraint_names import NONE
 from plastica.recipes.schema import Recipe
-from plastica.training.inputs import Inputs
+from plastica.training.draws import Draws
+from plastica.training.inputs import Inputs, Stored
 
 CELLS_PER_BATCH = 200_000
+DEVICE_VALUES = 2**27
+"""A batch on a GPU computes about this many values, and a few copies of them must fit there."""
+Result = TypeVar("Result")
 
 
 class Model(nn.Module):
@@ -66,13 +70,14 @@ class Model(nn.Module):
         notes = self.notes.setdefault("members", [{} for _ in self.recipe.members])
         for place, member in enumerate(self._blank_members()):
             member.to(self.device).inputs.load_state_dict(self.inputs.state_dict())
+            member.inputs._kept = self.inputs._kept
             member.network, member.readout = self.network[0][place], self.readout[place]  # type: ignore[index]
             member.notes = notes[place]
             yield member
 
     @property
     def device(self) -> torch.device:
-        return self.inputs.mean.device
+        return self.inputs.device
 
     @property
     def target(self) -> Target:
@@ -87,23 +92,34 @@ class Model(nn.Module):
 
     def learning(self, random: np.random.Generator) -> nn.Module:
         """The network, ready for one step of backpropagation."""
-        generator = torch.Generator(self.device).manual_seed(int(random.integers(2**63)))
+        generator = torch.Generator(self.device).manual_seed(int(random.integers(2**63)) + ranks.rank())
         for module in self.network.train().modules():
             if isinstance(module, Dropout):
                 module.generator = generator
         return self.network
 
+    @property
+    def batch(self) -> int:
+        """The samples whose features all the processes compute at once."""
+        if self.device.type == "cpu":
+            return ranks.size() * min(1024, max(8, CELLS_PER_BATCH // math.prod(self.inputs.shape[1:])))
+        return ranks.size() * min(4096, max(8, DEVICE_VALUES // max(self.values, math.prod(self.inputs.shape))))
+
     def batches(self, samples: int) -> list[slice]:
-        return slices(samples, min(1024, max(8, CELLS_PER_BATCH // math.prod(self.inputs.shape[1:]))))
+        return slices(samples, self.batch)
+
+    def shared(self, compute: Callable[[Stored], Result], data: Dataset, rows: np.ndarray) -> Result:
+        """`compute` of one batch of `data`. Each process takes a share."""
+        return ranks.by_rows(lambda own: compute(self.inputs.take(data, rows[own])), len(rows))
 
     def features(
         self, data: Dataset, description: str = "Computing features", rows: np.ndarray | None = None
     ) -> Iterator[tuple[slice, Map]]:
         """The features of `data`, or of those `rows` of it, in order and a batch at a time."""
         self.inputs.check(data)
-        parts = self.batches(len(data if rows is None else rows))
+        parts = self.batches(len(rows := np.arange(len(data)) if rows is None else rows))
         for part in track(parts, description, len(parts)):
-            yield part, self.features_of(data.samples[part if rows is None else rows[part]])
+            yield part, self.shared(self.features_of, data, rows[part])
 
     def all_features(self, data: Dataset) -> torch.Tensor:
         """(samples, features)"""
@@ -112,15 +128,15 @@ class Model(nn.Module):
             features[rows] = kernels.dense(part)
         return features
 
-    def features_of(self, samples: np.ndarray, random: np.random.Generator | None = None) -> Map:
-        """The features of one batch. With `random`, it gets the recipe's training crops and flips."""
-        return self.views_of(samples, self.mirrored, random)[-1]
+    def features_of(self, samples: Stored, draws: Draws | None = None) -> Map:
+        """The features of one batch. With `draws`, it gets the recipe's training crops and flips."""
+        return self.views_of(samples, self.mirrored, draws)[-1]
 
-    def views_of(self, samples: np.ndarray, mirror: bool, random: np.random.Generator | None = None) -> list[Map]:
+    def views_of(self, samples: Stored, mirror: bool, draws: Draws | None = None) -> list[Map]:
         """The plain features, and with `mirror` also their average with the mirror image's."""
-        views = [self.network._features(self.inputs(samples, random))]
+        views = [self.network._features(self.inputs(samples, draws))]
         if mirror:
-            flipped = self.network._features(self.inputs(samples[..., ::-1], random))
+            flipped = self.network._features(self.inputs(samples, draws, mirror=True))
             views.append(kernels.backend(flipped).average(views[0], flipped))
         return views
 
@@ -132,10 +148,10 @@ class Model(nn.Module):
         self.inputs.check(data)
         out, parts = np.empty((len(data), len(self.classes))), self.batches(len(data))
         for part in track(parts, "Predicting", len(parts)):
-            out[part] = self.probabilities_of(data.samples[part]).numpy()
+            out[part] = self.shared(self.probabilities_of, data, np.arange(part.start, part.stop)).numpy()
         return out
 
-    def probabilities_of(self, samples: np.ndarray) -> torch.Tensor:
+    def probabilities_of(self, samples: Stored) -> torch.Tensor:
         return answers(self.task, self.readout(self.features_of(samples)).cpu().double())
 
     def encode(self, data: Dataset) -> np.ndarray:

@@ -2,12 +2,14 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from plastica import ranks
 from plastica.constraints.layers import keepers
 from plastica.data import Dataset
 from plastica.errors import InputError
@@ -17,7 +19,7 @@ from plastica.readout import ridge
 from plastica.readout.constrained import obedient
 from plastica.readout.ridge import Fit
 from plastica.readout.self_training import most_unlabelled, self_train
-from plastica.readout.sums import RidgeSums, Rows, lots_for
+from plastica.readout.sums import DUAL_SHARE, RidgeSums, Rows, lots_for
 from plastica.readout.tasks import calibrated
 from plastica.recipes.schema import Ridge
 from plastica.training.checkpoints import Checkpoints
@@ -26,6 +28,23 @@ from plastica.training.model import Model
 ClassWeight = Mapping[Any, float] | str | None
 MIRROR_TRIAL_SAMPLES = 1000
 FEWEST_LABELS = 5
+
+
+class _Apart:
+    """The checkpoint's view of sums to which each process adds its own rows. It holds those of all, so that any number
+    of processes can go on from it."""
+
+    def __init__(self, sums: RidgeSums) -> None:
+        self.sums = sums
+
+    def state_dict(self) -> dict[str, Any]:
+        self.sums.pool()
+        self.sums.unpool()
+        return self.sums.state_dict()
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.sums.load_state_dict(state)
+        self.sums.unpool()
 
 
 class RidgeTrainer:
@@ -44,18 +63,29 @@ class RidgeTrainer:
     def add(self, data: Dataset, checkpoints: Checkpoints | None = None) -> None:
         model, checkpoints = self.model, checkpoints or Checkpoints()
         model.inputs.check(data)
+        labels = model.encode(data)
         if first := not self.sums.count:
-            self.set_scales(data)
-        rows, parts = self.rows(data, self.sums.count), model.batches(len(data))
+            self.set_scales(labels)
+        rows = self.rows(data, labels, self.sums.count)
         if first and self.tries_mirror and checkpoints.fresh:
-            trial = trial_rows(model.encode(data), np.random.default_rng(model.seed))
+            trial = trial_rows(labels, np.random.default_rng(model.seed))
             model.mirrored = bool(self.best(self.views(data, trial), rows.take(torch.from_numpy(trial)))[0])
-        for step in checkpoints.steps(len(parts), "Computing features", self.sums):
-            self.sums.add(dense(model.features_of(data.samples[parts[step]])), *rows.take(parts[step])[1:])
+        # With few samples the rows themselves are kept, and then every process needs them all.
+        apart = ranks.size() > 1 and len(data) > max(DUAL_SHARE * model.width, model.batch)
+        state = _Apart(self.sums) if apart else self.sums
+        for start in checkpoints.steps(len(data), "Computing features", state, stride=model.batch):
+            places = np.arange(start, min(start + model.batch, len(data)))
+            if len(places := places[ranks.share(len(places))] if apart else places):
+                with ranks.alone(apart):
+                    x = dense(model.shared(model.features_of, data, places))
+                self.sums.add(x, *rows.take(slice(places[0], places[-1] + 1))[1:])
+        if apart:
+            self.sums.pool()
         self.solved = False
 
-    def set_scales(self, data: Dataset) -> None:
-        model, labels = self.model, self.model.encode(data)
+    def set_scales(self, labels: np.ndarray) -> None:
+        """`labels` are as `Model.encode` gives them, here and in `rows`."""
+        model = self.model
         if model.task == "classification":
             self.weights = _class_weights(self.class_weight, model.classes, labels)
         elif model.task == "regression":
@@ -65,9 +95,8 @@ class RidgeTrainer:
     def tries_mirror(self) -> bool:
         return self.model.recipe.input.mirror == "validate" and len(self.model.inputs.shape) > 2
 
-    def rows(self, data: Dataset, earlier: int = 0) -> Rows:
+    def rows(self, data: Dataset, labels: np.ndarray, earlier: int = 0) -> Rows:
         """All but the features, for data that follows `earlier` samples."""
-        labels = self.model.encode(data)
         weights = self.weights[labels] if labels.ndim == 1 else np.ones(len(data))
         wanted = torch.from_numpy(
             labels if labels.ndim == 1 else ((labels - self.centre) / self.spread).astype(np.float32)
@@ -83,7 +112,8 @@ class RidgeTrainer:
     def views(self, data: Dataset, places: np.ndarray) -> list[Tensor]:
         """Those samples' features, in each form that the fit chooses from."""
         model, mirror = self.model, self.tries_mirror or self.model.mirrored
-        batches = [model.views_of(data.samples[places[part]], mirror) for part in model.batches(len(places))]
+        compute = partial(model.views_of, mirror=mirror)
+        batches = [model.shared(compute, data, places[part]) for part in model.batches(len(places))]
         views = [torch.cat(list(map(dense, view))) for view in zip(*batches, strict=True)]
         return views if self.tries_mirror else views[-1:]
 

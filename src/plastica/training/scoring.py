@@ -10,6 +10,8 @@ from plastica.data.signals import by_recording
 from plastica.readout.tasks import task_of
 from plastica.training.model import Model
 
+FEW_CLASSES = 10
+"""With more, the top-5 accuracy is given too."""
 Z = 1.96
 """For intervals of 95 %."""
 
@@ -52,6 +54,9 @@ class Answers:
             present = self.truth[:, None] == np.arange(self.outputs.shape[1])
             figures = _accuracies(self.outputs.argmax(1) == self.truth, self.truth, self.data.clusters)
             figures |= {"auc": _auc(present, self.outputs), "majority_accuracy": float(present.mean(0).max())}
+            if self.outputs.shape[1] > FEW_CLASSES:
+                best = np.argpartition(-self.outputs, 5, axis=1)[:, :5]
+                figures["top5_accuracy"] = float((best == self.truth[:, None]).any(1).mean())
         return {name: figure for name, figure in figures.items() if figure is not None}
 
 

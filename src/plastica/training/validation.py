@@ -73,7 +73,7 @@ def cross_validate(model: Model, trainer: RidgeTrainer | None, data: Dataset) ->
         return None
     outputs = np.zeros((len(data), len(model.classes)))
     views = trainer.views(data, np.arange(len(data))) if trainer and not many else []
-    rows, wanted = trainer.rows(data) if trainer else None, np.unique(folds[scored])
+    rows, wanted = trainer.rows(data, truth) if trainer else None, np.unique(folds[scored])
     for fold in track(wanted, "Validating", len(wanted)):
         seen, unseen = np.flatnonzero(folds != fold), np.flatnonzero(folds == fold)
         with tracking(None):

@@ -21,15 +21,16 @@ from plastica.kernels.cpu import (
     update,
     winograd,
 )
-from plastica.kernels.cpu.graded import rectified_pool as rectified_pool
-from plastica.kernels.cpu.patches import patches_of
+from plastica.kernels.cpu.graded_gradient import RectifiedPool
 from plastica.kernels.cpu.separable import smooth_pool as smooth_pool
 from plastica.kernels.cpu.sparse_linear import thin as thin
 from plastica.kernels.cpu.tallies import tallies as tallies
 from plastica.kernels.cpu.update import WonPatches
 from plastica.kernels.cpu.update import move as move
-from plastica.kernels.sparse import Map, Sparse
-from plastica.kernels.window import Window
+from plastica.kernels.sparse import Sparse
+from plastica.kernels.window import Smoothing, Window
+
+Map = Tensor | Sparse
 
 
 def responses(x: Map, weight: Tensor, window: Window, bias: Tensor | None = None) -> Tensor:
@@ -45,6 +46,17 @@ def convolve(x: Tensor, weight: Tensor, window: Window, inhibited: bool) -> Tens
         return winograd.convolve(x, weight, window.padding[0])
     # The output takes the filters' layout, even from a grey input, whose own is ambiguous.
     return reference.responses(x, weight.clone(memory_format=torch.channels_last) if x.ndim == 4 else weight, window)
+
+
+def rectified_pool(
+    x: Tensor, weight: Tensor, window: Window, threshold: float, power: int, smoothing: Smoothing
+) -> Tensor:
+    """It can be differentiated once."""
+    compute = graded.rectified_pool
+    if torch.is_grad_enabled() and (x.requires_grad or weight.requires_grad):
+        pointwise = {*window.size, *window.stride} == {1} and not any(window.padding)
+        compute = RectifiedPool.apply if pointwise else reference.rectified_pool
+    return compute(x, weight, window, threshold, power, smoothing)
 
 
 def winners(x: Map, weight: Tensor, window: Window, biases: Tensor) -> Tensor:
@@ -63,7 +75,7 @@ def count_wins(won: Tensor, units: int) -> Tensor:
 def patch_sums(x: Map, won: Tensor, window: Window, units: int) -> Tensor | WonPatches:
     flat = won.flatten(1).numpy()
     if isinstance(x, Sparse):
-        return WonPatches(patches_of(x, window), flat.ravel(), (units, *window.size, x.channels))
+        return WonPatches(x, flat, window, units)
     return dense_input.patch_sums(x, flat, window, units)
 
 

@@ -3,10 +3,10 @@
 import numpy as np
 import torch
 
-from plastica.kernels.cpu.geometry import as_weight, channels_last, filter_rows, patch_layout
 from plastica.kernels.cpu.products import BLOCK, block_from, products
 from plastica.kernels.cpu.simd import LANES, if_greater, load, peek, splat, store
 from plastica.kernels.cpu.threads import kernel, ranges, run, run_ranges, scratch, threads_for
+from plastica.kernels.geometry import as_weight, channels_last, filter_rows, patch_layout
 from plastica.kernels.window import Window
 
 

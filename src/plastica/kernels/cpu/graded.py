@@ -5,18 +5,18 @@ import math
 import numpy as np
 import torch
 
-from plastica.kernels.cpu.geometry import filter_rows, patch_layout
 from plastica.kernels.cpu.products import BLOCK, block_from, products
 from plastica.kernels.cpu.separable import Plan, plan_for, pool_in_place, write_out
 from plastica.kernels.cpu.simd import LANES, if_greater, peek, splat, store
 from plastica.kernels.cpu.threads import inlined, kernel, ranges, run, run_ranges, scratch, threads_for
+from plastica.kernels.geometry import filter_rows, patch_layout
 from plastica.kernels.window import Smoothing, Window
 
 GROUP = 32
 """Units that are pooled together. With both polarities, they fill the pooling's 64 lanes."""
 
 
-def _panels(weight: torch.Tensor, multiple: int) -> np.ndarray:
+def panels_of(weight: torch.Tensor, multiple: int) -> np.ndarray:
     """The filters as (tiles, taps, LANES), with zero filters up to a `multiple`."""
     filters = filter_rows(weight)
     padded = np.zeros((-(-len(filters) // multiple) * multiple, filters.shape[1]), np.float32)
@@ -27,7 +27,7 @@ def _panels(weight: torch.Tensor, multiple: int) -> np.ndarray:
 
 
 @inlined
-def _tile(
+def response_tile(
     values: np.ndarray, sample: int, corners: np.ndarray, first: int, taps: np.ndarray, panels: np.ndarray, unit: int
 ) -> tuple:
     """The responses of LANES units from `unit` on, at BLOCK positions from `first` on."""
@@ -59,7 +59,7 @@ def _convolve(
     for sample in range(first, last):
         for unit in range(0, units, LANES):
             for position in range(0, positions, BLOCK):
-                u = _tile(values, sample, corners, position, taps, panels, unit)
+                u = response_tile(values, sample, corners, position, taps, panels, unit)
                 for j in range(BLOCK):
                     store(rows, (position + j) * rows.shape[1] + unit, u[j])
         for position in range(positions):
@@ -71,7 +71,9 @@ def responses(x: torch.Tensor, weight: torch.Tensor, window: Window, bias: torch
     values, corners, taps = patch_layout(x, window)
     offsets = np.zeros(len(weight), np.float32) if bias is None else bias.detach().numpy()
     out = np.empty((len(x), len(corners), len(weight)), np.float32)
-    run_ranges(_convolve, len(x), out.size * len(taps) / 8, values, corners, taps, _panels(weight, LANES), offsets, out)
+    run_ranges(
+        _convolve, len(x), out.size * len(taps) / 8, values, corners, taps, panels_of(weight, LANES), offsets, out
+    )
     return torch.from_numpy(out.reshape(len(x), *window.output(tuple(x.shape[2:])), -1)).movedim(-1, 1)
 
 
@@ -103,7 +105,7 @@ def _rectify_and_pool(
         for group in range(0, units, GROUP):
             for lane in range(0, GROUP, LANES):
                 for position in range(0, len(corners), BLOCK):
-                    u = _tile(values, sample, corners, position, taps, panels, group + lane)
+                    u = response_tile(values, sample, corners, position, taps, panels, group + lane)
                     for j in range(BLOCK):
                         at = (position + j) * 2 * GROUP + lane
                         store(buffer, at, _rectified(u[j], threshold, square))
@@ -127,7 +129,7 @@ def rectified_pool(
 ) -> torch.Tensor:
     values, corners, taps = patch_layout(x, window)
     plan = plan_for(smoothing, window.output(tuple(x.shape[2:])))
-    panels = _panels(weight, GROUP)
+    panels = panels_of(weight, GROUP)
     out = np.empty((len(x), math.prod(smoothing.grid), 2 * len(weight)), np.float32)
 
     def fill(span: tuple[int, int]) -> None:

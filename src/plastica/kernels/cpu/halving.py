@@ -6,9 +6,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from plastica.kernels.cpu.geometry import channels_last
 from plastica.kernels.cpu.simd import if_greater, load, splat, store
 from plastica.kernels.cpu.threads import kernel, run_ranges
+from plastica.kernels.geometry import channels_last
 from plastica.kernels.window import Window
 
 STEP = 8

@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from plastica.kernels.cpu.geometry import segments
 from plastica.kernels.cpu.simd import load, peek, poke, prefetch, splat, store, successor
 from plastica.kernels.cpu.threads import inlined, kernel, run_ranges
+from plastica.kernels.geometry import segments
 from plastica.kernels.sparse import Sparse
 from plastica.kernels.window import Window
 

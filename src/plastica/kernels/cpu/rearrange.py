@@ -7,9 +7,9 @@ import numpy as np
 import torch
 from numba.cpython.unsafe.numbers import trailing_zeros
 
-from plastica.kernels.cpu.geometry import window_cells
 from plastica.kernels.cpu.simd import peek, successor
 from plastica.kernels.cpu.threads import kernel, run_ranges
+from plastica.kernels.geometry import window_cells
 from plastica.kernels.sparse import Sparse
 from plastica.kernels.window import Window
 

@@ -7,9 +7,9 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from plastica.kernels.cpu.geometry import channels_last
 from plastica.kernels.cpu.simd import load, peek, splat, square_root, store, successor
 from plastica.kernels.cpu.threads import inlined, kernel, run_ranges
+from plastica.kernels.geometry import channels_last
 from plastica.kernels.window import Shape, Smoothing
 
 WIDE = 64
@@ -28,13 +28,17 @@ class Plan(NamedTuple):
 
 
 @lru_cache(64)
-def plan_for(smoothing: Smoothing, grid: Shape) -> Plan:
-    weights = np.zeros((len(grid), max(smoothing.grid), max(grid)), np.float32)
-    for padded, matrix in zip(weights, smoothing.matrices(grid), strict=True):
+def plan_for(smoothing: Smoothing, grid: Shape, backwards: bool = False) -> Plan:
+    """`backwards`, it spreads a gradient from the points over the `grid`."""
+    matrices = [matrix.T if backwards else matrix for matrix in smoothing.matrices(grid)]
+    after, before = zip(*(matrix.shape for matrix in matrices), strict=True)
+    weights = np.zeros((len(grid), max(after), max(before)), np.float32)
+    for padded, matrix in zip(weights, matrices, strict=True):
         padded[: len(matrix), : matrix.shape[1]] = matrix
-    bands = np.stack([(weights > 0).argmax(2), max(grid) - (weights[..., ::-1] > 0).argmax(2)], axis=-1)
-    room = sum(math.prod(grid[:axis] + smoothing.grid[axis:]) for axis in range(len(grid) + 1))
-    return Plan(np.array([grid, smoothing.grid]).T.copy(), weights, bands, smoothing.root, room)
+    used = weights > 0
+    bands = np.stack([used.argmax(2), (max(before) - used[..., ::-1].argmax(2)) * used.any(2)], axis=-1)
+    room = sum(math.prod(before[:axis] + after[axis:]) for axis in range(len(grid) + 1))
+    return Plan(np.array([before, after]).T.copy(), weights, bands, smoothing.root, room)
 
 
 @kernel

@@ -5,11 +5,11 @@ from typing import Any
 import numpy as np
 import torch
 
-from plastica.kernels.cpu.geometry import filter_rows
 from plastica.kernels.cpu.patches import Patches, patches_of, row_of
 from plastica.kernels.cpu.simd import load, peek, peek_four, store, successor, transpose
 from plastica.kernels.cpu.threads import inlined, kernel, scratch
 from plastica.kernels.cpu.tiles import ROW_WORDS, eight_columns, for_each_tile, new_table, odd_rows
+from plastica.kernels.geometry import filter_rows
 from plastica.kernels.sparse import Sparse
 from plastica.kernels.window import Window
 

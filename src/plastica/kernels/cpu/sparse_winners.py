@@ -4,12 +4,12 @@ import numpy as np
 import torch
 from numba.cpython.unsafe.numbers import trailing_zeros
 
-from plastica.kernels.cpu.geometry import filter_rows
 from plastica.kernels.cpu.patches import Patches, patches_of, prefetch_patch, sort_by_unit
 from plastica.kernels.cpu.screening import TILE, screen
 from plastica.kernels.cpu.simd import peek, successor
 from plastica.kernels.cpu.threads import inlined, kernel, run_ranges, scratch
 from plastica.kernels.cpu.tiles import for_each_tile, new_table
+from plastica.kernels.geometry import filter_rows
 from plastica.kernels.sparse import Sparse
 from plastica.kernels.window import Window
 

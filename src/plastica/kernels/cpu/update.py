@@ -1,17 +1,19 @@
 """The learning step on the filters, one filter at a time while it is in the cache."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
 
-from plastica.kernels.cpu.geometry import filter_rows
-from plastica.kernels.cpu.patches import Patches, prefetch_patch, sort_by_unit
+from plastica.kernels.cpu.patches import Patches, patches_of, prefetch_patch, sort_by_unit
 from plastica.kernels.cpu.simd import peek, successor
 from plastica.kernels.cpu.threads import kernel, ranges, run, threads_for
+from plastica.kernels.geometry import filter_rows
 from plastica.kernels.reference import NEGLIGIBLE
-from plastica.kernels.window import Shape
+from plastica.kernels.sparse import Sparse
+from plastica.kernels.window import Window
 
 
 @kernel
@@ -69,24 +71,35 @@ def _move_dense(filters: np.ndarray, sums: np.ndarray, wins: np.ndarray, rate: f
 class WonPatches:
     """The patch sums of a binary map, kept as the patches and their winners: far smaller than the weights."""
 
-    patches: Patches
+    x: Sparse
     won: np.ndarray
-    shape: Shape
-    """Of the weights, channels last."""
+    """(samples, positions)"""
+    window: Window
+    units: int
+
+    def __len__(self) -> int:
+        return len(self.won)
+
+    def with_rows(self, change: Callable[[np.ndarray], np.ndarray]) -> "WonPatches":
+        return replace(self, x=self.x.with_rows(change), won=change(self.won))
+
+    def by_unit(self) -> tuple[Patches, np.ndarray, np.ndarray]:
+        order, ends = sort_by_unit(self.won.ravel(), self.units)
+        return patches_of(self.x, self.window), order, ends
 
     def to_dense(self) -> torch.Tensor:
-        order, ends = sort_by_unit(self.won, self.shape[0])
-        sums = np.zeros(self.shape, np.float32)
+        patches, order, ends = self.by_unit()
+        sums = np.zeros((self.units, *self.window.size, self.x.channels), np.float32)
         for unit, total in enumerate(sums):
-            _add_ones(self.patches, order[ends[unit] : ends[unit + 1]], total.ravel())
+            _add_ones(patches, order[ends[unit] : ends[unit + 1]], total.ravel())
         return torch.from_numpy(sums).movedim(-1, 1)
 
 
-def move(weight: torch.Tensor, sums: torch.Tensor | WonPatches, wins: torch.Tensor, rate: float) -> None:
-    filters = filter_rows(weight)
+def move(weight: torch.Tensor, sums: torch.Tensor | WonPatches, wins: torch.Tensor, rate: float | torch.Tensor) -> None:
+    filters, rate = filter_rows(weight), float(rate)
     if isinstance(sums, WonPatches):
-        arguments = sums.patches, *sort_by_unit(sums.won, len(filters)), filters, rate
-        threads = threads_for(2 * len(sums.patches.columns) + filters.size / 4)
+        arguments = *sums.by_unit(), filters, rate
+        threads = threads_for(2 * len(arguments[0].columns) + filters.size / 4)
         run(lambda span: _move_sparse(*span, *arguments), ranges(len(filters), 2 * threads), threads)
     else:
         _move_dense(filters, filter_rows(sums), wins.numpy(), rate)

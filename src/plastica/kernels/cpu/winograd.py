@@ -11,10 +11,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from plastica.kernels.cpu.geometry import channels_last
 from plastica.kernels.cpu.products import BLOCK, block_from, products
 from plastica.kernels.cpu.simd import LANES, load, peek, splat, store
 from plastica.kernels.cpu.threads import inlined, kernel, ranges, run, threads_for
+from plastica.kernels.geometry import channels_last
 from plastica.kernels.window import Window
 
 STEP = 8

@@ -38,11 +38,11 @@ def patch_layout(x: torch.Tensor, window: Window) -> tuple[np.ndarray, np.ndarra
         sides = [(padding, padding) for padding in window.padding]
         last, interleaved = np.pad(last, [(0, 0), *sides, (0, 0)]), True
     values = np.ascontiguousarray(last if interleaved else x.numpy(force=True))
-    return values.reshape(len(x), -1), *_patch_offsets(x.shape[1], tuple(x.shape[2:]), window, interleaved)
+    return values.reshape(len(x), -1), *patch_offsets(x.shape[1], tuple(x.shape[2:]), window, interleaved)
 
 
 @lru_cache(64)
-def _patch_offsets(channels: int, grid: Shape, window: Window, interleaved: bool) -> tuple[np.ndarray, np.ndarray]:
+def patch_offsets(channels: int, grid: Shape, window: Window, interleaved: bool) -> tuple[np.ndarray, np.ndarray]:
     padded = tuple(cells + 2 * padding for cells, padding in zip(grid, window.padding, strict=True))
     cell_step, channel_step = (channels, 1) if interleaved else (1, np.prod(padded))
     corners = np.ravel_multi_index(tuple(_coordinates(window.output(grid), window.stride).T), padded)

@@ -1,0 +1,70 @@
+"""One process of a job that test_ranks.py starts: python rank_worker.py JOB FOLDER [ARGUMENT...]"""
+
+import os
+import signal
+import sys
+from pathlib import Path
+
+import numpy as np
+import safetensors.torch
+
+from plastica import cli, ranks
+from plastica.data import Dataset
+from plastica.data.digits import demo_digits
+from plastica.recipes import catalogue
+from plastica.training import checkpoints, model
+from plastica.training.fitting import fit
+
+ONE_STEP = ["learning.steps=1", "learning.batch=25"]
+WINNERS = ["layers.1.size=2", "layers.1.stride=1", "layers.0.units=16", "layers.2.units=32"]
+CNN = [f"layers.{place}.units=16" for place in (2, 3, 4, 5)] + ["layers.4.pool=1", "readout.batch=25"]
+CASES = {
+    "step: winners": ("paper-mnist-tuned", [*WINNERS, *ONE_STEP, "readout.steps=1", "readout.batch=25"]),
+    "step: graded": ("fast", [*ONE_STEP, "layers=[{type='graded', units=8, grid=2}]", "input.flip=true"]),
+    "step: whitening": ("fast", [*ONE_STEP, "layers=[{type='whiten', kernel=3, components=4}]"]),
+    "step: dense": (
+        "paper-mnist-backprop",
+        ["layers.0.padding=2", "layers.2.padding=2", "layers.4.dropout=0", "readout.steps=1", "readout.batch=25"],
+    ),
+    "whole: graded": ("fast", ["learning.steps=4", "learning.batch=25", "layers.5.units=32"]),
+    "whole: few": ("fast", ["learning.steps=4", "learning.batch=25"]),
+    "whole: winners": ("paper-mnist-tuned", [*WINNERS, "learning.steps=20", "readout.steps=100"]),
+    "whole: signals": ("signals", ["layers.0.groups=8"]),
+    "whole: cnn": ("small-cnn", [*CNN, "readout.epochs=0.01", "readout.least_steps=3", "readout.rate=0.01"]),
+}
+
+
+def results():
+    """Each case's weights and accuracy. No count of samples or batch divides evenly among two or three processes."""
+    found = {}
+    for case, (name, changes) in CASES.items():
+        training, test = demo_digits()
+        training = training.subset(np.arange(1345 if case == "whole: graded" else 301))
+        if name == "signals":
+            training, test = (Dataset(part.samples.reshape(-1, 1, 64), part.labels) for part in (training, test))
+        fitted = fit(catalogue.load(name, changes), training, test).model
+        found |= {f"{case}/{key}": tensor.contiguous() for key, tensor in fitted.state_dict().items()}
+        found[f"{case}/accuracy"] = fitted.inputs.peak.new_tensor(fitted.notes["accuracy"])
+    return found
+
+
+def command(arguments, fatal):
+    """The command line with a checkpoint at every step. The last process is killed at the `fatal` one."""
+    write, count = checkpoints.Checkpoints._write, iter(range(1, 10**6))
+
+    def writing(*arguments):
+        write(*arguments)
+        if next(count) == fatal and ranks.rank() == ranks.size() - 1:
+            os.kill(os.getpid(), signal.SIGKILL)
+
+    checkpoints.SECONDS, checkpoints.Checkpoints._write, model.CELLS_PER_BATCH = 0, writing, 256 * 10
+    sys.argv[1:] = arguments
+    cli.main()
+
+
+if __name__ == "__main__":
+    if sys.argv[1] == "cases":
+        with ranks.together(cuda=False):
+            safetensors.torch.save_file(results(), Path(sys.argv[2], f"{ranks.rank()}.safetensors"))
+    else:
+        command(sys.argv[2:], int(sys.argv[1]))
