@@ -27,6 +27,7 @@ CASES = {
         ["layers.0.padding=2", "layers.2.padding=2", "layers.4.dropout=0", "readout.steps=1", "readout.batch=25"],
     ),
     "whole: graded": ("fast", ["learning.steps=4", "learning.batch=25", "layers.5.units=32"]),
+    "whole: tuned": ("fast", ["learning.steps=2", "layers.5.units=32", "tuning.epochs=0.3", "tuning.batch=25"]),
     "whole: few": ("fast", ["learning.steps=4", "learning.batch=25"]),
     "whole: winners": ("paper-mnist-tuned", [*WINNERS, "learning.steps=20", "readout.steps=100"]),
     "whole: signals": ("signals", ["layers.0.groups=8"]),

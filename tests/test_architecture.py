@@ -17,6 +17,7 @@ ORDER = [
     "recipes",
     "training",
     "export",
+    "robustness",
     "estimators",
     "report",
     "cli",

@@ -19,6 +19,7 @@ FAST = ["learning.steps={steps}", "layers.5.units=32", "learning.batch=16"]
 CNN = [*NARROW, "readout.batch=16", "readout.epochs=0.01", "readout.least_steps={steps}"]
 RECIPES = {
     "graded": ("fast", FAST),
+    "tuned": ("fast", [*FAST, "tuning.epochs=0", "tuning.least_steps={steps}", "tuning.competition=0.1"]),
     "constrained": ("fast", [*FAST, "constraint=binary", "readout.constraint=positive"]),
     "winners": ("paper-mnist-tuned", [*PAPER, "learning.steps={steps}", "readout.steps={steps}", "input.flip=true"]),
     "signals": ("signals", ["learning.steps={steps}", "layers.0.groups=8"]),
@@ -51,7 +52,7 @@ def test_a_run_from_a_device_gives_the_same_answers_on_a_processor(digits, tmp_p
 
 
 @pytest.mark.skipif(DEVICE != "meta", reason="benchmarks/gpu.py watches a real one")
-@pytest.mark.parametrize("case", ["graded", "winners", "signals", "ensemble"])
+@pytest.mark.parametrize("case", ["graded", "tuned", "winners", "signals", "ensemble"])
 def test_no_step_waits_for_the_device(digits, device, case, monkeypatch):
     monkeypatch.setattr("plastica.training.descent.CURVE_POINTS", 1)
     monkeypatch.setattr("plastica.training.backprop.CURVE_POINTS", 1)
@@ -60,7 +61,7 @@ def test_no_step_waits_for_the_device(digits, device, case, monkeypatch):
         pretend_device.waits.clear()
         recipe, changes = RECIPES[case]
         monkeypatch.setitem(
-            RECIPES, case, (recipe, [*changes, *["readout.penalty=100"] * (case in ("graded", "signals"))])
+            RECIPES, case, (recipe, [*changes, *["readout.penalty=100"] * (case in ("graded", "tuned", "signals"))])
         )
         fitted(digits, case, steps, device)
         counts.append(sorted(pretend_device.waits))

@@ -15,6 +15,7 @@ from plastica.training import fitting, runs
 
 BINARY = ["constraint=binary", "readout.constraint=binary"]
 PAPER = ["layers.1.size=3", "layers.2.units=16", "layers.3.size=2", "learning.steps=20", "readout.steps=30"]
+WINNERS = ["layers.1.size=2", "layers.1.stride=1", "layers.0.units=16", "learning.steps=100", "readout.steps=300"]
 BRIEF = ["readout.epochs=1", "readout.least_steps=5"]
 KINDS = {
     "graded": ("fast", [*BINARY, "input.mirror=always"]),

@@ -13,6 +13,13 @@ from plastica.training.workspace import claim
 SHORT = ["readout.batch=40", "readout.epochs=1", "input.flip=true"]
 RECIPES = {
     "fast": ["learning.steps=3", "layers.5.units=32"],
+    "default": [
+        "learning.steps=1",
+        "layers.5.units=32",
+        "tuning.epochs=1",
+        "tuning.batch=50",
+        "tuning.competition=0.1",
+    ],
     "paper-mnist-tuned": [*PAPER, "learning.steps=4", "readout.steps=4", "constraint=binary"],
     "paper-mnist-backprop": ["layers.0.padding=2", "readout.steps=5"],
     "small-cnn": [*NARROW, *SHORT, 'members=[["constraint=binary"], ["constraint=orthogonal"], ["constraint=dale"]]'],

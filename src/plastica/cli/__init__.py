@@ -21,6 +21,7 @@ Data = Annotated[
 ]
 Several = Annotated[list[Path], typer.Argument(metavar="DATA...", help="Folders or files, one or many.")]
 Run = Annotated[Path, typer.Argument(metavar="RUN", help="A folder made by `plastica fit`, or an export.")]
+RunFolder = Annotated[Path, typer.Argument(metavar="RUN", help="A folder made by `plastica fit`.")]
 Test = Annotated[Path | None, typer.Option(metavar="DATA", help="Data to score, and never to learn from.")]
 Unlabelled = Annotated[
     Path | None, typer.Option(metavar="DATA", help="More samples, whose folders' names are not used.")
@@ -39,6 +40,8 @@ RecipeName = Annotated[str | None, typer.Option(metavar="NAME|FILE.toml", help="
 Settings = Annotated[list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Change the recipe.")]
 Json = Annotated[bool, typer.Option("--json", help="Print the result as one JSON object.")]
 Device = Annotated[str, typer.Option(help="cpu, cuda, mps, or auto for the best one here.")]
+Resume = Annotated[bool, typer.Option("--resume", help="Go on with a fit that was stopped.")]
+Seed = Annotated[int, typer.Option(min=0, max=2**63 - 1, help="The same seed gives the same result.")]
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace an earlier run in that folder.")]
 
 
@@ -104,10 +107,10 @@ def fit(
     ] = None,
     recipe: RecipeName = None,
     settings: Settings = None,
-    seed: Annotated[int, typer.Option(min=0, max=2**63 - 1, help="The same seed gives the same run.")] = 0,
+    seed: Seed = 0,
     device: Device = "cpu",
     overwrite: Overwrite = False,
-    resume: Annotated[bool, typer.Option("--resume", help="Go on with a fit that was stopped.")] = False,
+    resume: Resume = False,
     as_json: Json = False,
 ) -> None:
     """Learn features and a readout, measure them, and save the run with its report."""
@@ -117,6 +120,36 @@ def fit(
     sources = Sources(data, test, unlabelled, labels, Columns(label_column, group), skip_bad, task == Kind.regression)
     choice = fitting.Choice(recipe, settings or [], layout, donor)
     fitting.fit(sources, choice, output, seed, device, overwrite, resume, as_json)
+
+
+@app.command()
+def prune(
+    run: RunFolder,
+    data: Annotated[Path | None, typer.Argument(metavar="[DATA]", help="Else that of the run's own fit.")] = None,
+    output: Annotated[Path | None, _output("RUN", "The folder to make; else RUN-pruned.")] = None,
+    speed_up: Annotated[float, typer.Option(help="How many times as fast prediction should become.")] = 3.0,
+    labels: Labels = None,
+    label_column: LabelColumn = None,
+    group: Group = None,
+    test: Test = None,
+    unlabelled: Unlabelled = None,
+    layout: Layout = None,
+    skip_bad: SkipBad = False,
+    settings: Settings = None,
+    device: Device = "cpu",
+    overwrite: Overwrite = False,
+    resume: Resume = False,
+    as_json: Json = False,
+) -> None:
+    """Drop the units that the task does not need, and refit."""
+    from plastica.cli import fitting
+    from plastica.data.job import Columns, Sources
+
+    if not data and (labels or label_column or group or test or unlabelled):
+        raise InputError("these options go with DATA; give it too")
+    sources = Sources(data, test, unlabelled, labels, Columns(label_column, group), skip_bad) if data else None
+    choice = fitting.Choice(None, settings or [], layout, run, speed_up)
+    fitting.prune(run, sources, choice, output, device, overwrite, resume, as_json)
 
 
 @app.command()
@@ -138,6 +171,33 @@ def evaluate(
 
     sources = Sources(data, labels=labels, columns=Columns(label_column, group), skip_bad=skip_bad)
     using.evaluate(run, sources, layout, split, device, as_json)
+
+
+@app.command()
+def robustness(
+    run: RunFolder,
+    data: Data,
+    surrogates: Annotated[
+        list[Path] | None, typer.Option("--surrogate", metavar="RUN", help="A run whose attacks are transferred.")
+    ] = None,
+    epsilon: Annotated[float, typer.Option(help="How far an attack may move a value, in 255ths of the range.")] = 2.0,
+    samples: Annotated[int, typer.Option(min=1, help="How many to take from DATA.")] = 200,
+    queries: Annotated[int, typer.Option(min=1, help="For each sample, in the attack without gradients.")] = 1000,
+    labels: Labels = None,
+    label_column: LabelColumn = None,
+    layout: Layout = None,
+    split: Split = None,
+    seed: Seed = 0,
+    device: Device = "cpu",
+    as_json: Json = False,
+) -> None:
+    """Measure a run's accuracy under noise, blur and attacks."""
+    from plastica.cli import using
+    from plastica.data.job import Columns, Sources
+
+    sources = Sources(data, labels=labels, columns=Columns(label_column))
+    options = {"epsilon": epsilon / 255, "samples": samples, "queries": queries, "seed": seed}
+    using.stress([run, *(surrogates or [])], sources, layout, split, device, options, as_json)
 
 
 @app.command()
@@ -175,7 +235,7 @@ def embed(
 
 @app.command()
 def export(
-    run: Run,
+    run: RunFolder,
     output: Annotated[Path, _output("FILE", "A .onnx or .safetensors file.")],
     test: Annotated[Path | None, typer.Option(metavar="DATA", help="Data to score the reloaded file on.")] = None,
     labels: Labels = None,

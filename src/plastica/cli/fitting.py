@@ -2,8 +2,8 @@
 
 import tempfile
 import time
-from contextlib import ExitStack, suppress
-from dataclasses import dataclass, replace
+from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -12,71 +12,25 @@ import torch
 
 from plastica import ranks
 from plastica.cli import output
+from plastica.cli.choice import Choice
 from plastica.cli.paths import check_output
 from plastica.data import Dataset
-from plastica.data.job import Job, Sources, gather
-from plastica.data.signals import windows
+from plastica.data.job import Job, Sources
 from plastica.data.storage import MOST_BYTES_IN_MEMORY
-from plastica.data.target import kind_of
 from plastica.errors import InputError
 from plastica.progress import note
 from plastica.recipes import catalogue
 from plastica.recipes.schema import Recipe
-from plastica.training import costs, fitting, runs
+from plastica.training import costs, fitting, pruning, runs
 from plastica.training.checkpoints import Checkpoints
 from plastica.training.devices import named, usable
-from plastica.training.inputs import target_for
 from plastica.training.model import Model
 from plastica.training.scoring import Answers
 from plastica.training.validation import cross_validate
 from plastica.training.workspace import Workspace, claim
 
-UNPRINTED = "curve", "penalty", "plan", "members", "label_next", "skipped"
+UNPRINTED = "curve", "penalty", "plan", "members", "label_next", "skipped", "sources"
 IMBALANCE = 4
-
-
-@dataclass(frozen=True)
-class Choice:
-    """The command line's arguments about the network."""
-
-    recipe: str | None
-    settings: list[str]
-    layout: str | None = None
-    donor: Path | None = None
-
-    def job(self, sources: Sources) -> tuple[Recipe | Model, Job]:
-        """What a fit starts from, which may depend on the kind of data, and the data."""
-        if self.donor:
-            donor = self._donor(self.donor)
-            return donor, gather(sources, replace(donor.target, layout=self.layout or donor.layout), donor.cut)
-        chosen: list[Recipe] = []
-
-        def cut(data: Dataset) -> Dataset:
-            if not chosen:
-                changes = [*self.settings, *[f"input.rate={data.rate}"] * bool(data.rate)]
-                chosen.append(catalogue.load(self.recipe or catalogue.DEFAULT, changes, kind_of(data.shape, data.rate)))
-            return windows(data, chosen[0].input.window, chosen[0].input.rate)
-
-        job = gather(sources, replace(target_for(self._some_recipe().input), layout=self.layout), cut)
-        return chosen[0], job
-
-    def _some_recipe(self) -> Recipe:
-        """Before the data is read, changes are refused only if they suit no kind of data."""
-        for kind in "pictures", "signals", "audio":
-            with suppress(InputError):
-                return catalogue.load(self.recipe or catalogue.DEFAULT, self.settings, kind)
-        return catalogue.load(self.recipe or catalogue.DEFAULT, self.settings)
-
-    def _donor(self, run: Path) -> Model:
-        if self.recipe or not all(change.strip().startswith(("readout", "input.mirror")) for change in self.settings):
-            raise InputError(
-                "--from keeps the run's features; leave out --recipe, and --set only readout keys or input.mirror"
-            )
-        donor = runs.read(run)
-        if donor.recipe.backpropagates:
-            raise InputError(f"{run}: its features were learned from its labels; use --from with a competitive run")
-        donor.recipe = catalogue.revise(donor.recipe.model_dump(), self.settings, str(run))
-        return donor
 
 
 def demo(path: Path | None, overwrite: bool) -> None:
@@ -146,13 +100,17 @@ def fit(
             start, job = choice.job(sources)
             job = job.without_leaks()
             training = job.labelled(sources.data)
-            plan = fitting.plan(start, job.parts(), seed)
+            plan, whole = fitting.plan(start, job.parts(), seed), None
+            if choice.speed_up is not None and isinstance(start, Model):
+                plan, whole = plan | {"speed_up": choice.speed_up, "settings": choice.settings}, start.to(device)
             if plan != ranks.first(plan):
                 raise InputError("the processes have different data, recipes or seeds; give them all the same")
             if not (done := ranks.first(space and space.is_done(plan))):
                 checkpoints = space.begin(plan) if space else Checkpoints(path)
                 options: Any = {"seed": seed, "device": device, "checkpoints": checkpoints}
-                model, answers = _measured(fitting.fit(start, training, job.test, job.unlabelled, **options), training)
+                start = pruning.pruned(whole, training, choice.speed_up or 0, choice.settings) if whole else start
+                fitted = fitting.fit(start, training, job.test, job.unlabelled, **options)
+                model, answers = _beside(whole, fitted, job) if whole else _measured(fitted, training)
         if not space:
             return
         if done:
@@ -162,9 +120,31 @@ def fit(
             # A CSV recording has a row for each time, and so will those that the run is asked about.
             tables = "NLC" if "text" in job.originals.get("depths", ()) else None
             model.layout = choice.layout or tables or getattr(start, "layout", None)
-            model.notes |= {"plan": plan} | ({"skipped": job.skipped} if job.skipped else {})
+            model.notes |= {"plan": plan, "sources": sources.record(path)}
+            model.notes |= {"skipped": job.skipped} if job.skipped else {}
             reporting = _save(space, model, job, answers, notes, sources.columns.group)
+            if whole:
+                model.notes["speed_up"] = round(pruning.measured_speed_up(whole, model, training), 1)
     _summarise(model, path, started, reporting, as_json)
+
+
+def prune(run: Path, sources: Sources | None, choice: Choice, path: Path | None, device: str, *flags: bool) -> None:
+    """Without `sources`, on the data of the run's own fit."""
+    model, path = runs.read(run), path or run.resolve().with_name(f"{run.resolve().name}-pruned")
+    if path.resolve().is_relative_to(run.resolve()):
+        raise InputError(f"{path}: pruning keeps the run that it starts from; name a folder outside it")
+    sources = sources or Sources.recorded(model.notes.get("sources"), run)
+    fit(replace(sources, numbers=model.task == "regression"), choice, path, model.seed, device, *flags)
+
+
+def _beside(whole: Model, fitted: fitting.Fitted, job: Job) -> tuple[Model, Answers | None]:
+    """A pruned model, with the score of the `whole` one."""
+    if job.test:
+        scores = Answers.of(whole, job.test).scores()
+        fitted.model.notes |= {f"unpruned_{name}": scores[name] for name in ("accuracy", "r2") if name in scores}
+    else:
+        note("the units were chosen with every label, so nothing is left to validate on; give --test for an accuracy")
+    return fitted.model, fitted.tested
 
 
 def _measured(fitted: fitting.Fitted, training: Dataset) -> tuple[Model, Answers | None]:

@@ -82,11 +82,11 @@ def _lines(name: str, value: Any) -> list[str]:
         return [" × ".join(map(str, value)) + ", channels first"]
     if isinstance(value, dict | list):
         items = (
-            (f"{key}: {item}" for key, item in value.items())
+            (f"{key}: {_lines(name, item)[0]}" for key, item in value.items())
             if isinstance(value, dict)
             else (" = ".join(item) if isinstance(item, list) else _lines(name, item)[0] for item in value)
         )
-        most = len(value) if name in ("unreadable", "classes") else MOST_LISTED
+        most = len(value) if name in ("unreadable", "classes", "accuracies") else MOST_LISTED
         return [*islice(items, most), *[f"and {len(value) - most} more; --json lists them all"] * (len(value) > most)]
     if name.endswith(("accuracy", "agreement", "accuracies")):
         return [f"{value:.2%}"]

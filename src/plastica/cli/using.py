@@ -6,10 +6,11 @@ from collections.abc import Iterator
 from dataclasses import replace
 from itertools import chain
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from plastica import data, export
+from plastica import data, export, robustness
 from plastica.cli import output
 from plastica.cli.paths import check_output
 from plastica.data import Dataset, sheets
@@ -52,6 +53,25 @@ def evaluate(run: Path, sources: Sources, layout: str | None, split: str | None,
         model = export.read(run).to(usable(device))
         dataset = _scored(model, sources, layout, split)
         facts = {"samples": len(dataset.firsts)} | Answers.of(model, dataset).scores()
+    output.result(facts | {"seconds": round(time.perf_counter() - started, 1)}, as_json)
+
+
+def stress(
+    paths: list[Path],
+    sources: Sources,
+    layout: str | None,
+    split: str | None,
+    device: str,
+    options: dict[str, Any],
+    as_json: bool,
+) -> None:
+    """The first run is measured, and the others are its surrogates."""
+    started = time.perf_counter()
+    with output.progress():
+        model, *surrogates = (runs.read(path).to(usable(device)) for path in paths)
+        facts = robustness.measure(model, _scored(model, sources, layout, split), surrogates, **options)
+        if not surrogates:
+            note("no attack was transferred; give --surrogate RUN, such as one of --recipe small-cnn")
     output.result(facts | {"seconds": round(time.perf_counter() - started, 1)}, as_json)
 
 

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -15,6 +16,8 @@ from plastica.data.tables import Columns, read_table
 from plastica.data.target import Target
 from plastica.errors import InputError
 from plastica.progress import note
+
+PATHS = "data", "test", "unlabelled", "labels"
 
 
 @dataclass(frozen=True)
@@ -33,6 +36,23 @@ class Sources:
     @property
     def paths(self) -> list[Path]:
         return [path for path in (self.data, self.test, self.unlabelled) if path]
+
+    def record(self, run: Path) -> dict[str, Any]:
+        """As JSON. Paths start from the `run`, so they hold when both are moved, and tell little of the machine."""
+        paths = {name: path.resolve() for name in PATHS if (path := getattr(self, name))}
+        near = {
+            name: os.path.relpath(path, run.resolve())
+            for name, path in paths.items()
+            if path.drive == run.resolve().drive
+        }
+        return near | {"columns": self.columns, "skip_bad": self.skip_bad} if near.keys() == paths.keys() else {}
+
+    @classmethod
+    def recorded(cls, record: dict[str, Any] | None, run: Path) -> "Sources":
+        paths: Any = {name: (run / record[name]).resolve() for name in PATHS if record and name in record}
+        if not record or not all(path.exists() for path in paths.values()):
+            raise InputError(f"{run}: it does not know where its data is now; give DATA, as for `plastica fit`")
+        return cls(**paths, columns=Columns(*record["columns"]), skip_bad=record["skip_bad"])
 
 
 @dataclass(frozen=True)

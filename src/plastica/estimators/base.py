@@ -1,4 +1,4 @@
-"""What the two estimators share: their settings, their input checks and their run folder."""
+"""What the estimators share: their settings, their input checks and their run folder."""
 
 import json
 import os
@@ -98,13 +98,13 @@ class CompetitiveEstimator(BaseEstimator):
     def _adopt(self, model: Model) -> None:
         self._model = model
 
+    def _changes(self) -> list[str]:
+        return [f"{key}={json.dumps(value, default=np.generic.item)}" for key, value in (self.settings or {}).items()]
+
     def _recipe(self, data: Dataset) -> Recipe:
-        changes = [
-            f"{key}={json.dumps(value, default=np.generic.item)}" for key, value in (self.settings or {}).items()
-        ]
         if isinstance(self.recipe, Recipe):
-            return catalogue.revise(self.recipe.model_dump(), changes, "of the run")
-        return catalogue.load(self.recipe, changes, kind_of(data.shape))
+            return catalogue.revise(self.recipe.model_dump(), self._changes(), "of the run")
+        return catalogue.load(self.recipe, self._changes(), kind_of(data.shape))
 
     def _seed(self) -> int:
         if isinstance(self.random_state, int | np.integer):
@@ -137,19 +137,32 @@ class CompetitiveEstimator(BaseEstimator):
             raise InputError(f"{type(self).__name__} requires y to be passed, but the target y is None")
         return y
 
-    def _fit(self, data: Dataset, unlabelled: Any, groups: Any, **options: Any) -> fitting.Fitted:
-        if groups is not None:
-            check_consistent_length(data.samples, groups := column_or_1d(plain(groups)))
-            data = replace(data, groups=groups)
-        recipe = self._recipe(data)
-        parts = [data] if unlabelled is None else [data, self._more_data(unlabelled, data.shape, None, "unlabelled")]
+    def _start(self, X: Any, features: "Features") -> tuple[Model | None, Dataset]:
+        """The model whose `features` a new fit keeps, if any, and its data."""
+        if features is None:
+            return None, self._first_data(X)
+        given = features._ready() if isinstance(features, CompetitiveEstimator) else runs.read(Path(features))
+        model = fitting.donor(given, self._changes(), "features")
+        for stale in "n_features_in_", "feature_names_in_":
+            self.__dict__.pop(stale, None)
+        return model, self._data_for(model, X)
+
+    def _fit(self, start: Model | None, data: Dataset, unlabelled: Any, groups: Any, **options: Any) -> fitting.Fitted:
+        recipe = start.recipe if start else self._recipe(data)
+        parts = [self._grouped(data, groups)]
+        parts += [] if unlabelled is None else [self._more_data(unlabelled, data.shape, None, "unlabelled")]
         parts = [windows(part, recipe.input.window, recipe.input.rate) for part in parts]
         data, *more = alike(parts) if len(data.shape) == 2 else parts
-        fitted = fitting.fit(
-            recipe, data, None, next(iter(more), None), seed=self._seed(), device=usable(self.device), **options
-        )
-        fitted.model.layout = self.layout
+        options |= {"seed": self._seed(), "device": usable(self.device)}
+        fitted = fitting.fit(start or recipe, data, None, next(iter(more), None), **options)
+        fitted.model.layout = self.layout or (start.layout if start else None)
         return fitted
+
+    def _grouped(self, data: Dataset, groups: Any) -> Dataset:
+        if groups is None:
+            return data
+        check_consistent_length(data.samples, groups := column_or_1d(plain(groups)))
+        return replace(data, groups=groups)
 
     def _answers(self, X: Any, answer: Callable[[Model, Dataset], np.ndarray]) -> np.ndarray:
         """A row for each sample: for a long recording, the mean of its windows'."""
@@ -159,3 +172,6 @@ class CompetitiveEstimator(BaseEstimator):
 
     def _transform(self, X: Any) -> np.ndarray:
         return self._answers(X, lambda model, data: model.all_features(data).numpy(force=True))
+
+
+Features = CompetitiveEstimator | str | os.PathLike[str] | None

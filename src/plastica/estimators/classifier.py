@@ -1,21 +1,22 @@
 """The classifier."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
-from sklearn.base import ClassifierMixin
+from sklearn.base import ClassifierMixin, clone
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_array, check_consistent_length, column_or_1d
 
+from plastica import robustness
 from plastica.data import Dataset
 from plastica.data.signals import windows
 from plastica.errors import InputError
-from plastica.estimators.base import CompetitiveEstimator, RecipeSource, plain
+from plastica.estimators.base import CompetitiveEstimator, Features, RecipeSource, plain
 from plastica.recipes.catalogue import DEFAULT
 from plastica.recipes.schema import Ridge
-from plastica.training import fitting
+from plastica.training import fitting, pruning
 from plastica.training.devices import usable
 from plastica.training.model import Model
 from plastica.training.regression import ClassWeight, RidgeTrainer
@@ -34,7 +35,7 @@ class CompetitiveClassifier(ClassifierMixin, CompetitiveEstimator):
     layout : the order of X's axes, such as "NHW" or "NHWC", where its shape does not tell.
     class_weight : "balanced", or a weight for each class.
     random_state : the seed.
-    device : a torch device.
+    device : "cpu", "cuda", "mps", or "auto" for the best one here.
     """
 
     classes_: np.ndarray
@@ -52,14 +53,33 @@ class CompetitiveClassifier(ClassifierMixin, CompetitiveEstimator):
         super().__init__(recipe, settings=settings, layout=layout, random_state=random_state, device=device)
         self.class_weight = class_weight
 
-    def fit(self, X: Any, y: Any, unlabelled: Any = None, groups: Any = None) -> Self:
+    def fit(self, X: Any, y: Any, unlabelled: Any = None, groups: Any = None, features: Features = None) -> Self:
         """`unlabelled` holds more samples like X. In `y`, -1 is a class like any other. Samples of one of the `groups`,
-        such as a patient, are left out together when the penalty is chosen and the probabilities are calibrated."""
-        model, trainer, _ = self._fit(
-            self._labelled(self._first_data(X), y), unlabelled, groups, class_weight=self.class_weight
-        )
-        self._adopt(model, trainer)
+        such as a patient, are left out together when the penalty is chosen and the probabilities are calibrated.
+
+        `features` is a fitted estimator or a run folder, whose layers take the place of the recipe's. Then one example
+        of each class is enough, and the classes may be new.
+        """
+        start, data = self._start(X, features)
+        fitted = self._fit(start, self._labelled(data, y), unlabelled, groups, class_weight=self.class_weight)
+        self._adopt(fitted.model, fitted.trainer)
         return self
+
+    def prune(self, X: Any, y: Any, speed_up: float = 3.0, groups: Any = None) -> Self:
+        """A new classifier without the units that these labels do not need, refitted to them. It predicts about
+        `speed_up` times as fast."""
+        model, new = self._ready(), clone(self)
+        data = self._labelled(self._data_for(model, X), y)
+        start = pruning.pruned(model, model.cut(data), speed_up, [])
+        fitted = new._fit(start, data, None, groups, class_weight=self.class_weight)
+        new._adopt(fitted.model, fitted.trainer)
+        return new
+
+    def robustness(self, X: Any, y: Any, surrogates: Sequence[Self] = (), **options: Any) -> dict[str, float]:
+        """The accuracy under noise, blur and attacks, some of them transferred from the `surrogates`. The `options`
+        are `epsilon` as a share of the range (2 / 255), `samples` (200), `queries` (1000) and `seed`."""
+        model, others = self._ready(), [other._ready() for other in surrogates]
+        return robustness.measure(model, self._labelled(self._data_for(model, X), y), others, **options)["accuracies"]
 
     def partial_fit(self, X: Any, y: Any, classes: Any = None) -> Self:
         """Add labelled samples to the readout. The first call needs `classes`; it learns the features, sized for a

@@ -7,7 +7,7 @@ import numpy as np
 from sklearn.base import RegressorMixin
 from sklearn.utils.validation import check_array, check_consistent_length
 
-from plastica.estimators.base import CompetitiveEstimator, plain
+from plastica.estimators.base import CompetitiveEstimator, Features, plain
 from plastica.training.model import Model
 
 
@@ -17,12 +17,12 @@ class CompetitiveRegressor(RegressorMixin, CompetitiveEstimator):
     The parameters are those of `CompetitiveClassifier`, less `class_weight`.
     """
 
-    def fit(self, X: Any, y: Any, unlabelled: Any = None, groups: Any = None) -> Self:
-        """`unlabelled` and `groups` are as for `CompetitiveClassifier`."""
-        data = self._first_data(X)
+    def fit(self, X: Any, y: Any, unlabelled: Any = None, groups: Any = None, features: Features = None) -> Self:
+        """`unlabelled`, `groups` and `features` are as for `CompetitiveClassifier`."""
+        start, data = self._start(X, features)
         numbers = check_array(plain(self._required(y)), ensure_2d=False, dtype=np.float64, input_name="y")
         check_consistent_length(data.samples, numbers)
-        model = self._fit(replace(data, labels=numbers.reshape(len(data), -1)), unlabelled, groups).model
+        model = self._fit(start, replace(data, labels=numbers.reshape(len(data), -1)), unlabelled, groups).model
         model.notes["column"] = numbers.ndim == 2
         self._adopt(model)
         return self

@@ -63,7 +63,7 @@ class CompetitiveConv(nn.Module):
     share: Tensor
     """Each unit's running share of its group's wins in learning."""
     _rescaled = False
-    """Whether the weights were loaded with other norms than 1, as those of a constrained layer are."""
+    """Whether the weights may have other norms than 1: they were loaded so, or gradients have moved them."""
 
     def __init__(
         self,
@@ -111,10 +111,18 @@ class CompetitiveConv(nn.Module):
     def filters(self) -> Tensor:
         """The weights at unit norm. Few-level weights tie often, so they are rounded to a grid on which sums are exact:
         then every back end and every runtime sees the same ties."""
+        if self.weight.requires_grad:
+            self._rescaled = True
         if not (self._rescaled or keepers(self)):
             return self.weight
         filters = self.weight / _lengths(self.weight).clamp_min(1e-30)
         return filters + ((filters * GRID).round() / GRID - filters).detach()
+
+    @torch.no_grad()
+    def normalise(self) -> None:
+        """Bring the weights back to unit norm, as after a gradient's step. The `filters` stay as they are."""
+        free(self).div_(_lengths(free(self)).clamp_min(1e-30))
+        self._rescaled = False
 
     def _load_from_state_dict(self, *arguments: Any) -> None:
         super()._load_from_state_dict(*arguments)
@@ -137,8 +145,8 @@ class CompetitiveConv(nn.Module):
         return lessons[0][1]
 
     @torch.no_grad()
-    def step(self, wins: Wins) -> None:
-        """Move the filters, and the conscience that the next step will use."""
+    def step(self, wins: Wins, pace: float = 1.0) -> None:
+        """Move the filters, at that share of the `rate`, and the conscience that the next step will use."""
         patches = wins.counts.sum(1, keepdim=True)
         share, patch_length = (wins.counts / patches).to(self.share), (wins.energy / patches).sqrt()
         units = self.out_channels // self.groups
@@ -146,11 +154,11 @@ class CompetitiveConv(nn.Module):
         usual = torch.where(usual > 0, usual, 1)
         if len(wins.sums) < self.groups:
             sums = (wins.sums[0].unflatten(0, (self.groups, -1)).flatten(1) / usual).view(wins.sums[0].shape)
-            kernels.reference.move(free(self), sums, wins.counts.flatten(), self.rate)
+            kernels.reference.move(free(self), sums, wins.counts.flatten(), pace * self.rate)
         else:
             for group, (weight, sums) in enumerate(zip(free(self).chunk(self.groups), wins.sums, strict=True)):
                 backend = kernels.backend(weight) if isinstance(sums, Tensor) else kernels.cpu
-                backend.move(weight, sums, wins.counts[group], self.rate / usual[group, 0])
+                backend.move(weight, sums, wins.counts[group], pace * self.rate / usual[group, 0])
         self.conscience.step(self.bias.view_as(share), share, patch_length)
         self.share.lerp_(share.flatten(), 0.05)
 

@@ -27,6 +27,13 @@ class Moments:
     def of_all_ranks(self) -> "Moments":
         return Moments(sum(ranks.each(self.count)), ranks.total(self.first), ranks.total(self.second))
 
+    def principal(self) -> tuple[Tensor, Tensor, Tensor]:
+        """For each group: the mean, the falling variances, and their axes as columns. The matrices are small, so this
+        is done on the processor, where every device's run gets the same axes."""
+        mean, second = (sums.cpu().double() / self.count for sums in (self.first, self.second))
+        variances, axes = torch.linalg.eigh(second - mean.mT @ mean)
+        return mean, variances.flip(1).clamp_min(0), axes.flip(2)
+
 
 class Whitening(nn.Module):
     """Centres each patch, projects it onto the top `components` principal axes, and scales the one of variance e by
@@ -102,13 +109,8 @@ class Whitening(nn.Module):
 
     @torch.no_grad()
     def step(self, moments: Moments) -> None:
-        """The matrices are small, so this is done on the processor, where every device's run gets the same axes."""
-        mean, second = (sums.cpu().double() / moments.count for sums in (moments.first, moments.second))
-        variances, axes = torch.linalg.eigh(second - mean.mT @ mean)
-        variances, axes = (
-            variances.flip(1)[:, None, : self.components].clamp_min(0),
-            axes.flip(2)[..., : self.components],
-        )
+        mean, variances, axes = moments.principal()
+        variances, axes = variances[:, None, : self.components], axes[..., : self.components]
         # An axis has no sign of its own; fixing one makes runs agree across machines.
         axes = axes * axes.gather(1, axes.abs().argmax(1, keepdim=True)).sign()
         gains = (variances + max(self.floor, 1e-6) * variances.mean(2, keepdim=True) + 1e-20) ** -self.power

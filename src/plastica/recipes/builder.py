@@ -3,6 +3,7 @@
 import math
 import os
 from collections.abc import Iterable, Sequence
+from itertools import islice
 from typing import Any
 
 from torch import nn
@@ -188,3 +189,13 @@ class _Builder:
         if layer.winners > 1:
             return [conv, WinnersShareAll(layer.winners, layer.groups)]
         return [conv, WinnerTakesAll(layer.groups)] if layer.winners else [conv]
+
+
+def learners(recipe: Recipe, network: nn.Module) -> dict[int, list[Any]]:
+    """By their places in the recipe, the modules of its whiten, graded and competitive layers."""
+    modules = (module for module in network.modules() if isinstance(module, Whitening | CompetitiveConv))
+    return {
+        place: list(islice(modules, len(getattr(layer, "kernels", [1]))))
+        for place, layer in enumerate(recipe.layers)
+        if isinstance(layer, schema.Whiten | schema.Graded | schema.Competitive)
+    }

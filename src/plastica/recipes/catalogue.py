@@ -94,7 +94,9 @@ def _apply(table: Any, change: str) -> None:
     *path, last = key.split(".")
     try:
         for step in path:
-            table = table[int(step)] if isinstance(table, list) else table.setdefault(step, {})
+            if isinstance(table, dict) and table.get(step) is None:
+                table[step] = {}
+            table = table[int(step) if isinstance(table, list) else step]
         table[int(last) if isinstance(table, list) else last] = _value(written)
     except (AttributeError, IndexError, TypeError, ValueError) as error:
         raise InputError(

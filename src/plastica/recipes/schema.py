@@ -12,6 +12,7 @@ Width = Annotated[float, Field(gt=0)]
 Rate = Annotated[float, Field(ge=0)]
 PerAxis = Count | Annotated[list[Count], Field(min_length=1)]
 Fraction = Annotated[float, Field(ge=0, lt=1)]
+Share = Annotated[float, Field(ge=0, le=1)]
 
 
 def _known(constraint: str) -> str:
@@ -53,6 +54,8 @@ class Competitive(Table):
     dilation: Count = 1
     groups: Count = 1
     winners: Natural = 1
+    gradient: Share | None = None
+    competition: Share | None = None
     constraint: Constraint | None = None
 
 
@@ -69,8 +72,9 @@ class Whiten(Table):
     kernel: PerAxis = 1
     stride: Count = 1
     padded: bool = False
-    power: Annotated[float, Field(ge=0, le=1)] = 0.5
+    power: Share = 0.5
     floor: Rate = 0.1
+    gradient: Share | None = None
 
 
 class Graded(Table):
@@ -80,7 +84,9 @@ class Graded(Table):
     threshold: Rate = 0
     power: Literal[1, 2] = 1
     width: Width = 0.5
-    span: Annotated[float, Field(ge=0, le=1)] = 1
+    span: Share = 1
+    gradient: Share | None = None
+    competition: Share | None = None
     constraint: Constraint | None = None
 
 
@@ -179,6 +185,16 @@ class Learning(Table):
     conscience_rate: Rate = 0.01
 
 
+class Tuning(Table):
+    epochs: Rate = 3
+    least_steps: Natural = 0
+    batch: Annotated[int, Field(ge=2)] = 128
+    rate: Rate = 0.015
+    shift: Fraction = 0
+    gradient: Share = 1
+    competition: Share = 0
+
+
 class Softmax(Table):
     type: Literal["softmax"]
     steps: Count
@@ -205,6 +221,7 @@ class Ridge(Table):
     penalty: Width | None = None
     class_weight: Literal["equal", "balanced"] = "equal"
     self_training: Natural = 0
+    other_classes: bool = False
     variance_floor: Width = 0.01
     constraint: Constraint = NONE
 
@@ -218,11 +235,21 @@ class Recipe(Table):
     input: Input = Input()
     layers: Annotated[list[Layer], Field(max_length=200)]
     learning: Learning = Learning()
+    tuning: Tuning | None = None
     readout: Annotated[Softmax | Ridge | Backprop, Field(discriminator="type")]
 
     @property
     def backpropagates(self) -> bool:
         return any(isinstance(layer, Convolution | DenseBlock | Dense) for layer in self.layers)
+
+    @property
+    def features_see_labels(self) -> bool:
+        return self.backpropagates or self.tuning is not None
+
+    @property
+    def tunable(self) -> bool:
+        competes = any(isinstance(layer, Competitive | Graded) for layer in self.layers)
+        return competes and not self.backpropagates and self.readout.type != "backprop"
 
     @model_validator(mode="after")
     def _parts_fit_together(self) -> Self:
@@ -235,6 +262,11 @@ class Recipe(Table):
             raise ValueError("a tally layer must be the only one")
         if self.backpropagates and self.readout.type == "ridge":
             raise ValueError("convolution and dense layers need a softmax or backprop readout")
+        if self.tuning and not self.tunable:
+            raise ValueError("tuning is for competitive or graded layers, with a ridge or softmax readout")
+        mixes = (getattr(layer, key, None) for layer in self.layers for key in ("gradient", "competition"))
+        if any(mixes) and not self.tuning:
+            raise ValueError("a layer's gradient and competition act in the tuning stage, so set tuning.epochs")
         if self.members and (self.readout.type != "backprop" or self.self_sizing):
             raise ValueError("an ensemble needs a backprop readout, and fixed sizes")
         if self.input.warps and self.readout.type != "backprop":

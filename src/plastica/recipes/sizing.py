@@ -15,6 +15,8 @@ WRITTEN_FOR_CELLS = 32 * 32
 COMPONENT_SHARE = 0.75
 """A whitening keeps at most this share of its patch's dimensions. The rest is mostly noise, which it would amplify."""
 UNITS_PER_SAMPLE = 16
+FEW_SAMPLES, SPARSE_THRESHOLD = 2000, 0.5
+"""With so few, width is cheap, and sparser features let a linear readout tell neighbours apart."""
 VALUES_PER_BATCH = {1: 2**21, 2: 2**21, 3: 2**18}
 """By the number of axes. A volume's patches are large, and it has plenty of them."""
 SPREAD = 96
@@ -72,10 +74,12 @@ def sized(recipe: Recipe, shape: tuple[int, ...], samples: int | None) -> Recipe
         elif isinstance(layer, schema.Graded):
             grid, units = _per_axis(layer.grid, grid), float(layer.units)
             if layer is recipe.layers[-1]:
+                if samples and samples <= FEW_SAMPLES:
+                    richness, changes = 1, {"threshold": max(layer.threshold, SPARSE_THRESHOLD)}
                 units *= richness * (min(1, layer.grid**2 / math.prod(grid)) if isinstance(layer.grid, int) else 1)
             units = min(units, UNITS_PER_SAMPLE * (samples or math.inf))
             channels = 2 * min(layer.units, UNIT_STEP * math.ceil(units / UNIT_STEP))
-            changes = {"grid": grid, "units": channels // 2}
+            changes |= {"grid": grid, "units": channels // 2}
         layers.append(layer.model_copy(update=changes))
     learning = recipe.learning.model_copy(update={"batch": batch})
     return recipe.model_copy(update={"layers": layers, "learning": learning, "self_sizing": False})

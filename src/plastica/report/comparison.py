@@ -81,7 +81,7 @@ def compare(model: Model, training: Dataset, test: Dataset | None, pool: list[Da
     if not scored:
         return Comparison(len(seen), 0, {}, {}, seen, learned)
     # Features that have seen every label would be judged unfairly without a test.
-    forms = {"learned filters": learned} if unseen or not model.recipe.backpropagates else {}
+    forms = {"learned filters": learned} if unseen or not model.recipe.features_see_labels else {}
     twin = _with_random_filters(model, pool)
     forms["random filters"] = torch.cat([twin.all_features(part) for part in parts])
     forms["raw pixels" if len(seen.shape) > 2 else "raw values"] = _raw(model, parts)

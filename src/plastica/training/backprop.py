@@ -59,7 +59,7 @@ def backpropagate(
     for step in checkpoints.steps(steps, description, batches, curve, *optimisers, keep_end=True):
         groups = [group for optimiser in optimisers for group in optimiser.param_groups]
         for group, rate in zip(groups, rates, strict=True):
-            group["lr"] = rate * min((step + 1) / steps / WARM_UP, 1, (1 - step / steps) / COOL_DOWN)
+            group["lr"] = rate * pace(step, steps)
         rows = next(batches)[draws.own]
         x = _channels_last(warp(model.inputs(model.inputs.take(data, rows), draws), model.recipe.input, draws))
         model.learning(random)
@@ -75,6 +75,11 @@ def backpropagate(
             _settle_norms(model, data, batches, draws)
         curve.add(step, logits, wanted)
     model.eval().readout.requires_grad_(False)
+
+
+def pace(step: int, steps: int) -> float:
+    """The share of the full rate."""
+    return min((step + 1) / steps / WARM_UP, 1, (1 - step / steps) / COOL_DOWN)
 
 
 def _optimisers(model: Model, settings: Backprop) -> list[torch.optim.Optimizer]:

@@ -30,6 +30,8 @@ def memory(model: Model, labelled: int, unlabelled: int) -> float:
     cells = math.prod(model.inputs.shape)
     whitens = len(stages(model.network)) > 1
     learning = recipe.learning.batch * cells * (max(recipe.learning.steps, Whitening.batches) if whitens else 1)
+    if recipe.tuning:
+        learning = max(learning, 3 * min(recipe.tuning.batch, labelled) * model.values)
     if not isinstance(readout, Ridge):
         batch = min(readout.batch, labelled) if isinstance(readout, Backprop) else readout.batch
         values = 4 * model.values / max(1, len(recipe.members)) if recipe.backpropagates else cells + width / 8
@@ -56,6 +58,8 @@ def seconds(model: Model, data: Dataset, labelled: int, unlabelled: int) -> floa
     sample = _pace(lambda: model.views_of(batch, False)) / len(batch)
     views = 1 + (recipe.input.mirror != "never" and len(data.shape) > 2)
     passes = recipe.learning.steps * recipe.learning.batch * max(1, len(stages(model.network)) / 3)
+    if tuning := recipe.tuning:
+        passes += 5 * max(tuning.epochs * labelled, tuning.least_steps * min(labelled, tuning.batch))
     if isinstance(readout, Backprop):
         passes += 3 * max(readout.epochs * labelled, readout.least_steps * min(labelled, readout.batch))
     elif isinstance(readout, Ridge):

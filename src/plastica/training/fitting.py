@@ -3,6 +3,7 @@
 import copy
 import hashlib
 import math
+import re
 from itertools import islice
 from typing import Any, NamedTuple
 
@@ -15,8 +16,9 @@ from plastica.nn import CompetitiveConv, Whitening, WinTally
 from plastica.nn.arguments import trusted
 from plastica.nn.lessons import stages
 from plastica.readout.tasks import Task, task_of
+from plastica.recipes import catalogue
 from plastica.recipes.constraint_names import NONE
-from plastica.recipes.schema import Recipe, Ridge, Softmax
+from plastica.recipes.schema import Backprop, Recipe, Ridge, Softmax
 from plastica.recipes.sizing import sized
 from plastica.training import manifest
 from plastica.training.backprop import backpropagate
@@ -27,6 +29,7 @@ from plastica.training.descent import train_softmax
 from plastica.training.model import Model
 from plastica.training.regression import ClassWeight, RidgeTrainer
 from plastica.training.scoring import Answers
+from plastica.training.tuning import tune
 
 
 class Fitted(NamedTuple):
@@ -73,11 +76,15 @@ def fit(
                 learn_features(part, sources, random, checkpoints)
             if isinstance(readout, Ridge):
                 trainer = RidgeTrainer(model, readout, class_weight)
+                trainer.begin(data, checkpoints.fresh)
+            if model.recipe.tuning:
+                tune(model, model.recipe.tuning, data, random, checkpoints)
+            if trainer:
                 trainer.add(data, checkpoints)
                 trainer.solve(unlabelled)
             elif isinstance(readout, Softmax):
                 train_softmax(model, readout, data, test, random, checkpoints)
-            else:
+            elif isinstance(readout, Backprop):
                 description = f"Member {place} of {len(members)}" if members else "Backpropagating"
                 backpropagate(part, readout, data, test, random, checkpoints, description)
     if not all(weight.isfinite().all() for weight in model.parameters()):
@@ -92,6 +99,8 @@ def fit(
 
 def refit(model: Model, data: Dataset) -> Model:
     """Another readout on the same features."""
+    model = copy.copy(model)
+    model.recipe = model.recipe.model_copy(update={"tuning": None})
     return fit(model, data, seed=model.seed, device=str(model.device)).model
 
 
@@ -113,10 +122,28 @@ def blank(start: Recipe | Model, data: Dataset, unlabelled: int, seed: int) -> M
     recipe = sized(start, data.shape, len(data) + unlabelled) if isinstance(start, Recipe) else start.recipe
     if task != "classification" and not (isinstance(recipe.readout, Ridge) and recipe.readout.constraint == NONE):
         raise InputError(f"a {task} task needs a ridge readout with no constraint; use the default recipe")
+    if task != "classification" and recipe.tuning:
+        raise InputError(f"tuning is for classes, and this is a {task} task; leave it out")
     if isinstance(start, Recipe):
         return Model(recipe, data.shape, classes, seed, task)
     model = Model(recipe, start.inputs.shape, classes, seed, task)
     model.inputs, model.network = copy.deepcopy(start.inputs), copy.deepcopy(start.network)
+    model.inherited, model.mirrored = True, start.mirrored if recipe.input.mirror == "validate" else model.mirrored
+    return model
+
+
+def donor(model: Model, changes: list[str], source: object) -> Model:
+    """Another run, whose features a fit starts from."""
+    if model.recipe.features_see_labels:
+        raise InputError(f"{source}: its features were learned from its labels; start from a competitive run")
+    return revised(model, changes, source)
+
+
+def revised(model: Model, changes: list[str], source: object) -> Model:
+    if not all(re.match(r"\s*(readout|tuning|input\.mirror|layers\.\d+\.(gradient|competition))", c) for c in changes):
+        raise InputError("the run's features are kept; set only keys of readout and tuning, or input.mirror")
+    model = copy.copy(model)
+    model.recipe = catalogue.revise(model.recipe.model_dump(), changes, str(source))
     return model
 
 
@@ -129,7 +156,7 @@ def distinct_classes(labels: np.ndarray, source: str) -> np.ndarray:
 
 def fit_features(recipe: Recipe, data: Dataset, classes: np.ndarray, seed: int, device: str, whole: bool) -> Model:
     """A model with no readout yet. Unless `data` is the `whole` set, it is sized for a large one."""
-    if recipe.backpropagates:
+    if recipe.features_see_labels:
         raise InputError("this recipe learns its features from labels; use a competitive one")
     model = Model(sized(recipe, data.shape, len(data) if whole else None), data.shape, classes, seed).to(device)
     model.inputs.fit([data])

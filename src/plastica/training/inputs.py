@@ -62,10 +62,10 @@ class Inputs(nn.Module):
 
     def fit(self, sources: list[Dataset]) -> None:
         """The first source sets the scale, which the others must share."""
-        self.peak.fill_(sources[0].peak * self._scale(sources[0].samples.dtype))
+        self.peak.fill_(sources[0].peak * self.scale(sources[0].samples.dtype))
         self.dtype = self.stored_type(sources[0].samples.dtype)
         axes = tuple(range(1, len(self.shape))) if self.settings.normalise == "standardise" else ()
-        first = np.nan_to_num(sources[0].samples[0] * np.float64(self._scale(sources[0].samples.dtype)))
+        first = np.nan_to_num(sources[0].samples[0] * np.float64(self.scale(sources[0].samples.dtype)))
         origin = first[tuple(slice(1 if axis in axes else None) for axis in range(first.ndim))]
         counts, total, squares = np.zeros((3, *self.shape))
         gap = sum(map(len, sources)) // max(ENOUGH_SAMPLES, ENOUGH_VALUES // first.size)
@@ -73,7 +73,7 @@ class Inputs(nn.Module):
             self.check(data)
             samples = selected(data.samples, np.arange(0, len(data), gap)) if gap > 1 else data.samples
             for span in spans(samples):
-                values = np.multiply(samples[span], self._scale(data.samples.dtype), dtype=np.float64)
+                values = np.multiply(samples[span], self.scale(data.samples.dtype), dtype=np.float64)
                 values -= origin
                 counts += len(values)
                 if len(self.shape) == 2 and (missing := np.isnan(values)).any():
@@ -95,7 +95,7 @@ class Inputs(nn.Module):
                 f"{data.source}: its samples have the shape {data.shape}, but the run was fitted on {self.shape}; "
                 "resize them, or fit a run on this shape"
             )
-        peak, fitted = data.peak * self._scale(data.samples.dtype), float(self.peak)
+        peak, fitted = data.peak * self.scale(data.samples.dtype), float(self.peak)
         if len(self.shape) > 2:
             too_bright = peak > OTHER_SCALE * max(fitted, 1)
             too_dark = fitted > OTHER_SCALE and 0 < peak <= 1 and data.samples.dtype.kind == "f"
@@ -112,7 +112,7 @@ class Inputs(nn.Module):
         try:
             for data in filter(None, sources):
                 if (size := data.samples.size * (1 if data.samples.dtype == np.uint8 else 4)) <= room:
-                    parts = [self._uploaded(data.samples[span]) for span in spans(data.samples)]
+                    parts = [self.uploaded(data.samples[span]) for span in spans(data.samples)]
                     self._kept[id(data)], room = torch.cat(parts), room - size
             yield
         finally:
@@ -128,11 +128,11 @@ class Inputs(nn.Module):
 
     def normalised(self, samples: Stored, mirror: bool = False) -> Tensor:
         if isinstance(samples, Tensor) or (self.device.type != "cpu" and len(self.shape) > 2):
-            x = samples if isinstance(samples, Tensor) else self._uploaded(samples)
-            scale = self._scale(np.dtype(np.uint8)) if x.dtype == torch.uint8 else 1
+            x = samples if isinstance(samples, Tensor) else self.uploaded(samples)
+            scale = self.scale(np.dtype(np.uint8)) if x.dtype == torch.uint8 else 1
             return self._standardised(x.flip(-1) if mirror else x, scale)
         samples = samples[..., ::-1] if mirror else samples
-        values = np.multiply(samples, self._scale(samples.dtype), dtype=np.result_type(samples, np.float32))
+        values = np.multiply(samples, self.scale(samples.dtype), dtype=np.result_type(samples, np.float32))
         values -= self.mean.numpy()
         if self.settings.normalise == "standardise":
             values /= self.deviation.numpy()
@@ -151,14 +151,16 @@ class Inputs(nn.Module):
             else:
                 for axis, spare in enumerate(room.tolist(), 2):
                     x = x.narrow(axis, spare // 2, size)
-        if self.settings.flip and draws:
-            x = torch.where(sent(draws.uniform(*[1] * (x.ndim - 1)) < 0.5, x.device), x.flip(-1), x)
-        return x
+        return self.flipped(x, draws) if self.settings.flip and draws else x
 
-    def _uploaded(self, samples: np.ndarray) -> Tensor:
+    def flipped(self, x: Tensor, draws: Draws) -> Tensor:
+        """About half of the samples become their mirror images."""
+        return torch.where(sent(draws.uniform(*[1] * (x.ndim - 1)) < 0.5, x.device), x.flip(-1), x)
+
+    def uploaded(self, samples: np.ndarray) -> Tensor:
         """8-bit samples as they are, and others in float32, divided by their range."""
         if samples.dtype != np.uint8:
-            samples = np.multiply(samples, self._scale(samples.dtype), dtype=np.float32)
+            samples = np.multiply(samples, self.scale(samples.dtype), dtype=np.float32)
         return sent(np.array(samples, order="C"), self.device)
 
     def _standardised(self, samples: Tensor, scale: float) -> Tensor:
@@ -174,7 +176,7 @@ class Inputs(nn.Module):
         return self.varied(self._standardised(samples, 1 / RANGES.get(np.dtype(self.dtype), 1)))
 
     def stored_type(self, dtype: np.dtype) -> str:
-        return dtype.name if self._scale(dtype) < 1 else "float32"
+        return dtype.name if self.scale(dtype) < 1 else "float32"
 
     def as_stored(self, samples: np.ndarray) -> np.ndarray:
         """The same samples in `dtype`."""
@@ -185,7 +187,7 @@ class Inputs(nn.Module):
             samples = signals.padded(samples, self.shape[1])
         if samples.dtype == self.dtype:
             return np.ascontiguousarray(samples)
-        return self._quantised(samples * self._scale(samples.dtype))
+        return self._quantised(samples * self.scale(samples.dtype))
 
     def noise(self, count: int) -> np.ndarray:
         """Random samples in `dtype`, about as bright as the training data."""
@@ -198,6 +200,6 @@ class Inputs(nn.Module):
             values = (values * top).round().clip(0, top)
         return values.astype(self.dtype)
 
-    def _scale(self, dtype: np.dtype) -> float:
+    def scale(self, dtype: np.dtype) -> float:
         """Signals, and a run fitted on numbers beyond 1, take integers as they are."""
         return 1 / RANGES.get(dtype, 1) if len(self.shape) > 2 and self.peak <= 1 else 1

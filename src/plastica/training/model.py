@@ -43,6 +43,8 @@ class Model(nn.Module):
         self.notes: dict[str, Any] = {}
         self.mirrored = recipe.input.mirror == "always"
         """Whether a sample's features are averaged with its mirror image's."""
+        self.inherited = False
+        """Whether its features came from another run."""
         self.layout: str | None = None
         """The order of axes that its arrays were said to have."""
         self.inputs = Inputs(recipe.input, shape)

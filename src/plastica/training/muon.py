@@ -24,6 +24,13 @@ def orthogonalised(matrix: Tensor) -> Tensor:
     return x.T if tall else x
 
 
+def direction(gradient: Tensor, state: dict[str, Any]) -> Tensor:
+    """(units, all the rest), with rows of about unit length. `state` keeps the momentum."""
+    state["momentum"] = gradient.add(state.get("momentum", 0), alpha=MOMENTUM)
+    change = orthogonalised(gradient.add(state["momentum"], alpha=MOMENTUM).flatten(1))
+    return change.mul_(len(change) ** 0.5 / change.norm().clamp_min(1e-12))
+
+
 class Muon(torch.optim.Optimizer):
     """A step moves each unit's weights by about `lr` in length; they start at about 1."""
 
@@ -34,8 +41,5 @@ class Muon(torch.optim.Optimizer):
     def step(self, closure: Any = None) -> None:  # type: ignore[override]
         for group in self.param_groups:
             for weight in group["params"]:
-                state = self.state[weight]
-                state["momentum"] = weight.grad.add(state.get("momentum", 0), alpha=MOMENTUM)
-                change = orthogonalised(weight.grad.add(state["momentum"], alpha=MOMENTUM).flatten(1))
-                change *= len(change) ** 0.5 / change.norm().clamp_min(1e-12)
+                change = direction(weight.grad, self.state[weight])
                 weight.mul_(1 - group["lr"] * group["decay"]).sub_(change.view(weight.shape), alpha=group["lr"])

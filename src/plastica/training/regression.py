@@ -15,7 +15,7 @@ from plastica.data import Dataset
 from plastica.errors import InputError
 from plastica.kernels import dense
 from plastica.progress import tracking
-from plastica.readout import ridge
+from plastica.readout import few_shot, ridge
 from plastica.readout.constrained import obedient
 from plastica.readout.ridge import Fit
 from plastica.readout.self_training import most_unlabelled, self_train
@@ -24,10 +24,14 @@ from plastica.readout.tasks import calibrated
 from plastica.recipes.schema import Ridge
 from plastica.training.checkpoints import Checkpoints
 from plastica.training.model import Model
+from plastica.training.tuning import spared
 
 ClassWeight = Mapping[Any, float] | str | None
 MIRROR_TRIAL_SAMPLES = 1000
-FEWEST_LABELS = 5
+FEWEST_LABELS, POOL_PER_CLASS = 5, 24
+"""For self-training. A smaller pool gives it too few directions to tell the classes apart."""
+FEWEST_TO_OVERRULE = 100
+"""With fewer labels, features from another run keep its choice of mirror images."""
 
 
 class _Apart:
@@ -58,18 +62,27 @@ class RidgeTrainer:
         self.class_weight = settings.class_weight if class_weight is None else class_weight
         self.sums = RidgeSums(model.width, len(model.classes), model.seed, settings.variance_floor)
         self.centre, self.spread = np.zeros(1), np.ones(1)
-        self.solved = False
+        self.begun = self.solved = False
+        self.last_spared = np.inf
+        """The features have seen the labels of rows with larger lots, which therefore cannot calibrate."""
+
+    def begin(self, data: Dataset, fresh: bool = True) -> None:
+        """Make the choices that the first part decides, unless a checkpoint holds them and the fit is not `fresh`."""
+        model, labels, self.begun = self.model, self.model.encode(data), True
+        self.set_scales(labels)
+        if self.tries_mirror and fresh and not (model.inherited and len(data) < FEWEST_TO_OVERRULE):
+            trial = trial_rows(labels, np.random.default_rng(model.seed))
+            rows = self.rows(data, labels).take(torch.from_numpy(trial))
+            model.mirrored = bool(self.best(self.views(data, trial), rows)[0])
 
     def add(self, data: Dataset, checkpoints: Checkpoints | None = None) -> None:
         model, checkpoints = self.model, checkpoints or Checkpoints()
         model.inputs.check(data)
-        labels = model.encode(data)
-        if first := not self.sums.count:
-            self.set_scales(labels)
-        rows = self.rows(data, labels, self.sums.count)
-        if first and self.tries_mirror and checkpoints.fresh:
-            trial = trial_rows(labels, np.random.default_rng(model.seed))
-            model.mirrored = bool(self.best(self.views(data, trial), rows.take(torch.from_numpy(trial)))[0])
+        if not self.begun:
+            self.begin(data, checkpoints.fresh)
+        rows = self.rows(data, model.encode(data), self.sums.count)
+        if model.recipe.tuning and not self.sums.count:
+            self.last_spared = float(rows.lots[torch.from_numpy(spared(data, model.seed))].max())
         # With few samples the rows themselves are kept, and then every process needs them all.
         apart = ranks.size() > 1 and len(data) > max(DUAL_SHARE * model.width, model.batch)
         state = _Apart(self.sums) if apart else self.sums
@@ -129,9 +142,13 @@ class RidgeTrainer:
 
     def solve(self, unlabelled: Dataset | None = None) -> None:
         model, problem = self.model, ridge.Problem(self.sums)
-        fit, curve = ridge.solve(problem, self.settings.penalty)
+        if metric := self._metric(unlabelled):
+            known = Rows.joined(self.sums.pending)
+            fit, curve = metric.solve(known, self.sums.origin, len(model.classes), self.settings.penalty)
+        else:
+            fit, curve = ridge.solve(problem, self.settings.penalty)
         model.notes |= {"mirrored": model.mirrored, "penalty": fit.penalty, "curve": curve}
-        if unlabelled and self._worth_self_training(unlabelled):
+        if unlabelled and not self.settings.other_classes and self._worth_self_training(unlabelled):
             size = min(len(unlabelled), self.settings.self_training, most_unlabelled(len(model.classes)))
             rows = np.random.default_rng(model.seed).choice(len(unlabelled), size, replace=False)
             pool = (dense(features) for _, features in model.features(unlabelled, "Self-training", rows))
@@ -150,18 +167,27 @@ class RidgeTrainer:
         allowed, gain = None, 1.0
         if not plain and (keeper := keepers(self.model.readout).get("weight")):
             fit, allowed, gain = obedient(problem, fit, keeper.asked)
+        if self.last_spared < np.inf and (fair := problem.lots <= self.last_spared).any():
+            fit = replace(fit, held_out=fit.held_out[fair], labels=fit.labels[fair], weights=fit.weights[fair])
         fit, factor = calibrated(self.model.task, fit)
         spread, centre = map(fit.bias.new_tensor, (self.spread, self.centre))
         return replace(fit, weight=fit.weight * spread, bias=fit.bias * spread + centre), allowed, factor * gain
 
+    def _metric(self, unlabelled: Dataset | None) -> few_shot.Metric | None:
+        model = self.model
+        if not (self.settings.other_classes and unlabelled) or self.sums.gram:
+            return None
+        rows = np.sort(np.random.default_rng(model.seed).permutation(len(unlabelled))[: few_shot.MOST_SAMPLES])
+        return few_shot.Metric(model.all_features(unlabelled.subset(rows)), self.settings.variance_floor)
+
     def _worth_self_training(self, unlabelled: Dataset) -> bool:
         """Only where labels are few: beside the features, and beside the unlabelled samples."""
         pool = min(len(unlabelled), self.settings.self_training)
-        if self.sums.gram or self.model.task != "classification":
+        if self.sums.gram or self.model.task != "classification" or self.model.recipe.tuning:
             return False
         return (
             len(torch.cat([rows.lots for rows in self.sums.pending]).unique()) >= FEWEST_LABELS
-            and self.sums.count <= pool / 2
+            and max(2 * self.sums.count, POOL_PER_CLASS * len(self.model.classes)) <= pool
         )
 
 

@@ -15,6 +15,7 @@ from plastica.training import fitting
 from plastica.training.model import Model
 from plastica.training.regression import RidgeTrainer
 from plastica.training.scoring import Answers
+from plastica.training.tuning import spared
 
 FOLDS = 5
 MOST_CROSS_VALIDATED = 3000
@@ -60,8 +61,10 @@ def cross_validate(model: Model, trainer: RidgeTrainer | None, data: Dataset) ->
         )
         return None
     truth = model.encode(data)
-    many = len(data) > MOST_CROSS_VALIDATED
+    many = len(data) > MOST_CROSS_VALIDATED or model.recipe.tuning is not None
     folds = folds_for(truth, data.clusters, model.seed, max(FOLDS, round(len(data) / MOST_CROSS_VALIDATED)))
+    if model.recipe.tuning:
+        folds = np.where(folds == NEVER, NEVER, ~spared(data, model.seed))
     scored = folds == 0 if many else folds != NEVER
     if model.task == "classification" and (alone := np.setdiff1d(truth, truth[folds != NEVER])).size:
         note(

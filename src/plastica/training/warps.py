@@ -19,7 +19,7 @@ ELASTIC_POINTS = 5
 def warp(batch: Tensor, settings: Input, draws: Draws) -> Tensor:
     """Each sample gets its own. A shift alone is by whole cells, which blurs nothing."""
     if not (settings.rotate or settings.stretch or settings.elastic):
-        return _shifted(batch, settings.shift, draws) if settings.shift else batch
+        return shifted(batch, settings.shift, draws) if settings.shift else batch
     if batch.ndim != 4:
         raise InputError("input.rotate, stretch and elastic are for pictures; set them to 0")
     aspect, angle = batch.shape[2] / batch.shape[3], (2 * draws.uniform() - 1) * math.radians(settings.rotate)
@@ -44,7 +44,7 @@ def boxes(batch: Tensor, starts: np.ndarray, size: Sequence[int]) -> Tensor:
     return batch[places]
 
 
-def _shifted(batch: Tensor, share: float, draws: Draws) -> Tensor:
+def shifted(batch: Tensor, share: float, draws: Draws) -> Tensor:
     reach = np.minimum(np.round(np.array(batch.shape[2:]) * share), np.array(batch.shape[2:]) - 1).astype(int)
     padded = F.pad(batch, np.repeat(reach[::-1], 2).tolist(), mode="reflect")
     return boxes(padded, (draws.uniform(len(reach)) * (2 * reach + 1)).astype(int), batch.shape[2:])

@@ -1,0 +1,81 @@
+"""Drops the units that a task does not need, so that prediction is faster."""
+
+import bisect
+import time
+
+import numpy as np
+import torch
+
+from plastica.data import Dataset
+from plastica.errors import InputError
+from plastica.kernels.bank import GROUPS
+from plastica.progress import track, tracking
+from plastica.recipes import schema
+from plastica.recipes.builder import build
+from plastica.recipes.schema import Recipe, Tuning
+from plastica.recipes.sizing import UNIT_STEP
+from plastica.training.fitting import revised
+from plastica.training.model import Model
+from plastica.training.narrowing import MOST_ROWS, narrowed, width_key, with_widths
+
+PRODUCTS_PER_VALUE = 16
+"""Activating, pooling and storing a value take about as long as this many multiplications."""
+MARGIN = 1.1
+"""For the work that no layer's width changes."""
+STEPS = {"units": UNIT_STEP, "components": 16, "groups": GROUPS}
+SHARES = np.linspace(0, 1, 201)
+
+
+def pruned(model: Model, data: Dataset, speed_up: float, changes: list[str]) -> Model:
+    """A start for `fit`. Where gradients can make up for what is dropped, its recipe has a tuning stage."""
+    if not 1 < speed_up < np.inf:
+        raise InputError(f"a speed-up of {speed_up} is not valid; ask for more than 1")
+    if not len(model.classes) or model.recipe.backpropagates:
+        raise InputError("only a competitive run with a readout can be pruned; give one")
+    widths, recipe = _widths(model, speed_up), model.recipe
+    graded = any(isinstance(layer, schema.Graded) for layer in recipe.layers)
+    if graded and recipe.tunable and model.task == "classification" and not recipe.tuning:
+        changes = [f"tuning.epochs={Tuning().epochs}", *changes]
+    revised(model, changes, "of the run")
+    sample = data.subset(np.random.default_rng(model.seed).permutation(len(data))[:MOST_ROWS])
+    with tracking(None):
+        scores = torch.cat([model.readout(features) for _, features in model.features(sample)])
+    for place in track(widths, "Pruning", len(widths)):
+        with tracking(None):
+            model = narrowed(model, place, widths[place], sample, scores)
+    return revised(model, changes, "of the run")
+
+
+def _widths(model: Model, speed_up: float) -> dict[int, int]:
+    """All layers keep one share of their units, and its root of their components. No clock decides, so runs repeat."""
+    recipe = model.recipe
+    keys = {place: key for place in range(len(recipe.layers)) if (key := width_key(recipe, place))}
+
+    def at(share: float) -> dict[int, int]:
+        widths = {}
+        for place, key in keys.items():
+            own, step = getattr(recipe.layers[place], key), STEPS[key]
+            if (width := step * max(1, round(own * share ** (0.5 if key == "components" else 1) / step))) < own:
+                widths[place] = width
+        return widths
+
+    def cost(recipe: Recipe) -> float:
+        size = build(recipe, model.inputs.output_shape, 0)[1]
+        return size.products + PRODUCTS_PER_VALUE * size.values
+
+    if not at(0):
+        raise InputError("this run's layers are as narrow as the kernels take them, so nothing can be pruned; keep it")
+    place = bisect.bisect(
+        SHARES, cost(recipe) / speed_up / MARGIN, key=lambda share: cost(with_widths(recipe, at(share)))
+    )
+    return at(SHARES[max(0, place - 1)])
+
+
+def measured_speed_up(before: Model, after: Model, data: Dataset) -> float:
+    """On one batch. They take turns, so that a busy spell on the machine falls on both."""
+    samples, seconds = data.samples[np.arange(after.batch) % len(data)], []
+    for model in (before, after) * 4:
+        started = time.perf_counter()
+        model.probabilities_of(samples)
+        seconds.append(time.perf_counter() - started)
+    return min(seconds[::2]) / min(seconds[1::2])
