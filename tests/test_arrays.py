@@ -8,7 +8,8 @@ from test_cli import QUICK, as_json, assert_refused
 
 from plastica import InputError
 from plastica.data import Target, read, storage
-from plastica.data.job import Sources, gather
+from plastica.data.job import gather
+from plastica.data.sources import Sources
 
 PICTURES = np.random.default_rng(0).integers(256, size=(9, 3, 12, 10), dtype=np.uint8)
 

@@ -6,7 +6,8 @@ import scipy.io
 
 from plastica import InputError
 from plastica.data import Target, read
-from plastica.data.job import Sources, gather
+from plastica.data.job import gather
+from plastica.data.sources import Sources
 
 PICTURES = np.random.default_rng(0).integers(256, size=(6, 3, 32, 32), dtype=np.uint8)
 

@@ -8,7 +8,8 @@ from PIL import Image
 
 from plastica import InputError
 from plastica.data import Target, decoding, read, storage
-from plastica.data.job import Sources, gather
+from plastica.data.job import gather
+from plastica.data.sources import Sources
 
 GREY = np.arange(48, dtype=np.uint8).reshape(6, 8) * 5
 

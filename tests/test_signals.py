@@ -12,7 +12,8 @@ from torch.testing import assert_close
 import plastica as library
 from plastica import CompetitiveClassifier, CompetitiveRegressor, InputError, constraints
 from plastica.data import Dataset, Target, read, signals
-from plastica.data.job import Sources, gather
+from plastica.data.job import gather
+from plastica.data.sources import Sources
 from plastica.kernels import reference
 from plastica.nn import CompetitiveConv, Network, Spectrogram, WinTally, competitive
 from plastica.report.filters import filters_of, sheet

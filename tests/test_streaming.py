@@ -14,7 +14,8 @@ from test_cli import QUICK
 
 from plastica import InputError
 from plastica.data import Target, decoding, read
-from plastica.data.job import Sources, gather
+from plastica.data.job import gather
+from plastica.data.sources import Sources
 from plastica.training import runs
 
 PICTURES = np.random.default_rng(0).integers(256, size=(6, 8, 8, 3), dtype=np.uint8)

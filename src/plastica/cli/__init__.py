@@ -1,12 +1,38 @@
 """The command line. Each command imports its work late, so that `--help` and `recipes` never wait for torch."""
 
+import gc
 import sys
-from enum import StrEnum, auto
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
+from plastica.cli.options import (
+    Data,
+    Device,
+    Group,
+    Json,
+    Kind,
+    LabelColumn,
+    Labels,
+    Layout,
+    Overwrite,
+    RecipeName,
+    Resume,
+    Run,
+    RunFolder,
+    Seed,
+    Settings,
+    Several,
+    SkipBad,
+    Split,
+    Task,
+    Test,
+    Unlabelled,
+    written_to,
+)
 from plastica.errors import InputError
 
 app = typer.Typer(
@@ -16,53 +42,29 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 
-Data = Annotated[
-    Path, typer.Argument(metavar="DATA", help="A folder, or a file of samples: .npy, .npz, IDX and others.")
-]
-Several = Annotated[list[Path], typer.Argument(metavar="DATA...", help="Folders or files, one or many.")]
-Run = Annotated[Path, typer.Argument(metavar="RUN", help="A folder made by `plastica fit`, or an export.")]
-RunFolder = Annotated[Path, typer.Argument(metavar="RUN", help="A folder made by `plastica fit`.")]
-Test = Annotated[Path | None, typer.Option(metavar="DATA", help="Data to score, and never to learn from.")]
-Unlabelled = Annotated[
-    Path | None, typer.Option(metavar="DATA", help="More samples, whose folders' names are not used.")
-]
-Labels = Annotated[Path | None, typer.Option(metavar="TABLE", help="A CSV, TSV or xlsx table of files and labels.")]
-LabelColumn = Annotated[
-    str | None, typer.Option(metavar="COLUMN", help="The heading of the labels, if it is in doubt.")
-]
-Group = Annotated[
-    str | None, typer.Option(metavar="COLUMN", help="Keep each patient or plate on one side in validation.")
-]
-Layout = Annotated[str | None, typer.Option(metavar="AXES", help="The order of an array's axes, such as NHWC or NCL.")]
-Split = Annotated[str | None, typer.Option(metavar="NAME", help="Of data that has splits: train, val or test.")]
-SkipBad = Annotated[bool, typer.Option("--skip-bad", help="Go on without the files that cannot be read.")]
-RecipeName = Annotated[str | None, typer.Option(metavar="NAME|FILE.toml", help="See `plastica recipes`.")]
-Settings = Annotated[list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Change the recipe.")]
-Json = Annotated[bool, typer.Option("--json", help="Print the result as one JSON object.")]
-Device = Annotated[str, typer.Option(help="cpu, cuda, mps, or auto for the best one here.")]
-Resume = Annotated[bool, typer.Option("--resume", help="Go on with a fit that was stopped.")]
-Seed = Annotated[int, typer.Option(min=0, max=2**63 - 1, help="The same seed gives the same result.")]
-Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace an earlier run in that folder.")]
 
-
-class Kind(StrEnum):
-    classification = auto()
-    regression = auto()
-
-
-Task = Annotated[Kind, typer.Option(help="Whether the labels are classes, or numbers to predict.")]
-
-
-def _output(metavar: str, purpose: str) -> Any:
-    return typer.Option("--output", "-o", metavar=metavar, help=purpose)
+@contextmanager
+def _loading() -> Iterator[None]:
+    """Modules hold no garbage, and searching them for some takes a fifth of a short command."""
+    if "torch" in sys.modules:
+        yield
+        return
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 @app.command()
 def demo(
-    output: Annotated[Path | None, _output("RUN", "Keep the run in this folder.")] = None, overwrite: Overwrite = False
+    output: Annotated[Path | None, written_to("RUN", "Keep the run in this folder.")] = None,
+    overwrite: Overwrite = False,
 ) -> None:
     """Do the whole job on small handwritten digits, offline."""
-    from plastica.cli import fitting
+    with _loading():
+        from plastica.cli import fitting
 
     fitting.demo(output, overwrite)
 
@@ -79,12 +81,13 @@ def inspect(
     layout: Layout = None,
     recipe: RecipeName = None,
     settings: Settings = None,
-    output: Annotated[Path | None, _output("FILE.png", "The contact sheet; else a temporary file.")] = None,
+    output: Annotated[Path | None, written_to("FILE.png", "The contact sheet; else a temporary file.")] = None,
     as_json: Json = False,
 ) -> None:
     """Show what is in the data, what is wrong with it, and what a fit will need."""
-    from plastica.cli import fitting
-    from plastica.data.job import Columns, Sources
+    with _loading():
+        from plastica.cli import fitting
+        from plastica.data.sources import Columns, Sources
 
     sources = Sources(data, test, unlabelled, labels, Columns(label_column, group), numbers=task == Kind.regression)
     fitting.inspect(sources, fitting.Choice(recipe, settings or [], layout), output, as_json)
@@ -93,7 +96,7 @@ def inspect(
 @app.command()
 def fit(
     data: Data,
-    output: Annotated[Path, _output("RUN", "The folder to make.")],
+    output: Annotated[Path, written_to("RUN", "The folder to make.")],
     labels: Labels = None,
     label_column: LabelColumn = None,
     group: Group = None,
@@ -114,8 +117,9 @@ def fit(
     as_json: Json = False,
 ) -> None:
     """Learn features and a readout, measure them, and save the run with its report."""
-    from plastica.cli import fitting
-    from plastica.data.job import Columns, Sources
+    with _loading():
+        from plastica.cli import fitting
+        from plastica.data.sources import Columns, Sources
 
     sources = Sources(data, test, unlabelled, labels, Columns(label_column, group), skip_bad, task == Kind.regression)
     choice = fitting.Choice(recipe, settings or [], layout, donor)
@@ -126,7 +130,7 @@ def fit(
 def prune(
     run: RunFolder,
     data: Annotated[Path | None, typer.Argument(metavar="[DATA]", help="Else that of the run's own fit.")] = None,
-    output: Annotated[Path | None, _output("RUN", "The folder to make; else RUN-pruned.")] = None,
+    output: Annotated[Path | None, written_to("RUN", "The folder to make; else RUN-pruned.")] = None,
     speed_up: Annotated[float, typer.Option(help="How many times as fast prediction should become.")] = 3.0,
     labels: Labels = None,
     label_column: LabelColumn = None,
@@ -142,8 +146,9 @@ def prune(
     as_json: Json = False,
 ) -> None:
     """Drop the units that the task does not need, and refit."""
-    from plastica.cli import fitting
-    from plastica.data.job import Columns, Sources
+    with _loading():
+        from plastica.cli import fitting
+        from plastica.data.sources import Columns, Sources
 
     if not data and (labels or label_column or group or test or unlabelled):
         raise InputError("these options go with DATA; give it too")
@@ -166,8 +171,9 @@ def evaluate(
     as_json: Json = False,
 ) -> None:
     """Measure a run's accuracy on labelled data."""
-    from plastica.cli import using
-    from plastica.data.job import Columns, Sources
+    with _loading():
+        from plastica.cli import using
+        from plastica.data.sources import Columns, Sources
 
     sources = Sources(data, labels=labels, columns=Columns(label_column, group), skip_bad=skip_bad)
     using.evaluate(run, sources, layout, split, device, as_json)
@@ -192,8 +198,9 @@ def robustness(
     as_json: Json = False,
 ) -> None:
     """Measure a run's accuracy under noise, blur and attacks."""
-    from plastica.cli import using
-    from plastica.data.job import Columns, Sources
+    with _loading():
+        from plastica.cli import using
+        from plastica.data.sources import Columns, Sources
 
     sources = Sources(data, labels=labels, columns=Columns(label_column))
     options = {"epsilon": epsilon / 255, "samples": samples, "queries": queries, "seed": seed}
@@ -204,7 +211,7 @@ def robustness(
 def predict(
     run: Run,
     data: Several,
-    output: Annotated[Path | None, _output("FILE.csv", "Else standard output.")] = None,
+    output: Annotated[Path | None, written_to("FILE.csv", "Else standard output.")] = None,
     layout: Layout = None,
     split: Split = None,
     skip_bad: SkipBad = False,
@@ -212,7 +219,8 @@ def predict(
     device: Device = "cpu",
 ) -> None:
     """Write each sample's label and confidence as CSV."""
-    from plastica.cli import using
+    with _loading():
+        from plastica.cli import using
 
     using.predict(run, data, output, layout, split, skip_bad, windows, device)
 
@@ -221,14 +229,15 @@ def predict(
 def embed(
     run: Run,
     data: Several,
-    output: Annotated[Path, _output("FILE.npy", "The array to write.")],
+    output: Annotated[Path, written_to("FILE.npy", "The array to write.")],
     layout: Layout = None,
     split: Split = None,
     skip_bad: SkipBad = False,
     device: Device = "cpu",
 ) -> None:
     """Write the features, one row for each sample, in the order that `predict` lists them."""
-    from plastica.cli import using
+    with _loading():
+        from plastica.cli import using
 
     using.embed(run, data, output, layout, split, skip_bad, device)
 
@@ -236,15 +245,16 @@ def embed(
 @app.command()
 def export(
     run: RunFolder,
-    output: Annotated[Path, _output("FILE", "A .onnx or .safetensors file.")],
+    output: Annotated[Path, written_to("FILE", "A .onnx or .safetensors file.")],
     test: Annotated[Path | None, typer.Option(metavar="DATA", help="Data to score the reloaded file on.")] = None,
     labels: Labels = None,
     label_column: LabelColumn = None,
     as_json: Json = False,
 ) -> None:
     """Write a run as ONNX, or as safetensors with packed integer codes, then reload and check the file."""
-    from plastica.cli import using
-    from plastica.data.job import Columns, Sources
+    with _loading():
+        from plastica.cli import using
+        from plastica.data.sources import Columns, Sources
 
     using.export_run(
         run, output, Sources(test, labels=labels, columns=Columns(label_column)) if test else None, as_json

@@ -5,8 +5,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from plastica.data import Dataset
-from plastica.data.job import Job, Sources, gather
+from plastica.data.job import Job, gather
 from plastica.data.signals import windows
+from plastica.data.sources import Sources
 from plastica.data.target import kind_of
 from plastica.errors import InputError
 from plastica.recipes import catalogue

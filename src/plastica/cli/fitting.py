@@ -15,7 +15,8 @@ from plastica.cli import output
 from plastica.cli.choice import Choice
 from plastica.cli.paths import check_output
 from plastica.data import Dataset
-from plastica.data.job import Job, Sources
+from plastica.data.job import Job
+from plastica.data.sources import Sources
 from plastica.data.storage import MOST_BYTES_IN_MEMORY
 from plastica.errors import InputError
 from plastica.progress import note

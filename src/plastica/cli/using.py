@@ -14,8 +14,10 @@ from plastica import data, export, robustness
 from plastica.cli import output
 from plastica.cli.paths import check_output
 from plastica.data import Dataset, sheets
-from plastica.data.job import Sources, held_out, only_labelled, with_labels
+from plastica.data.job import held_out, only_labelled
+from plastica.data.labelling import with_labels
 from plastica.data.signals import by_recording
+from plastica.data.sources import Sources
 from plastica.errors import InputError
 from plastica.files import staged
 from plastica.kernels import dense

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -54,6 +55,11 @@ class Dataset:
     def shape(self) -> tuple[int, ...]:
         """Of one sample."""
         return self.samples.shape[1:]
+
+    @property
+    def root(self) -> str:
+        """The name of its file or folder."""
+        return Path(self.source).resolve().name
 
     @cached_property
     def peak(self) -> float:

@@ -1,19 +1,18 @@
 """Many picture or volume files to samples, on all cores. They are decoded once and kept, or if too many, streamed."""
 
 import math
-import warnings
 from collections import Counter
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager, suppress
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import joblib
 import numpy as np
-from PIL import Image, UnidentifiedImageError
 
 from plastica import ranks
 from plastica.data import pictures, stacks
+from plastica.data.chunks import Chunk, cause, common_channels, decode, decode_chunk, strictly
 from plastica.data.dataset import deepen
 from plastica.data.members import bytes_in
 from plastica.data.storage import Lazy, Samples, allocate, measured, selected, slices
@@ -38,11 +37,6 @@ class Decoded(NamedTuple):
     originals: dict[str, Counter[str]]
 
 
-def _strictly() -> AbstractContextManager[Any]:
-    """Pillow only warns of a picture past its limit of 89 megapixels; here that is a refusal."""
-    return warnings.catch_warnings(action="error", category=Image.DecompressionBombWarning)
-
-
 def _usual_size(files: list[str], longest_side: int) -> tuple[int, ...]:
     """The median size of evenly spaced files, shrunk to fit `longest_side`."""
     sizes = []
@@ -54,71 +48,11 @@ def _usual_size(files: list[str], longest_side: int) -> tuple[int, ...]:
     return tuple(max(1, round(side)) for side in size * min(1, longest_side / size.max()))
 
 
-def _decode(file: str, size: tuple[int, ...]) -> tuple[np.ndarray, tuple[int, ...]]:
-    stack = stacks.opened(file)
-    if len(own := stack.size if stack else ("height", "width")) != len(size):
-        raise ValueError(f"its size is ({', '.join(map(str, own))}), where samples of size {size} are needed")
-    values, original = (stacks.resized(stack.load(), size), stack.size) if stack else pictures.decode(file, size)
-    if values.dtype.kind == "f" and not np.isfinite(values).all():
-        raise ValueError("it holds NaN or inf")
-    return values, original
-
-
-def cause(error: Exception) -> str:
-    if isinstance(error, UnidentifiedImageError):
-        return "it is empty, or no kind of picture that Pillow knows"
-    return getattr(error, "strerror", None) or str(error) or type(error).__name__
-
-
-def _channels(counts: dict[int, str], wanted: int | None) -> int:
-    """Grey goes with colour, and nothing else mixes. `counts` has a file for each number of channels."""
-    most = wanted or max(counts, default=1)
-    for count, file in counts.items():
-        if count != most and (count, most) != (1, 3):
-            others = f"the run was fitted on {most}" if wanted else f"{counts[most]} has {most}"
-            raise InputError(f"{file}: it has {count} channels, but {others}; convert it, or remove it")
-    return most
-
-
-class _Chunk(NamedTuple):
-    """A file that cannot be read keeps its place, as zeros."""
-
-    samples: np.ndarray
-    known: np.ndarray | None
-    """If the chunk is not to be kept: its samples are measured, and `samples` has no rows."""
-    faults: dict[str, str]
-    originals: dict[str, Counter[str]]
-    counts: dict[int, str]
-    """A file for each number of channels."""
-
-
-def _decode_chunk(files: list[str], size: tuple[int, ...], wanted: int | None, keep: bool = True) -> _Chunk:
-    found, faults, originals = {}, {}, {"sizes": Counter[str](), "depths": Counter[str]()}
-    with _strictly():
-        for file in files:
-            try:
-                values, original = _decode(file, size)
-            # A decoder can fail on a damaged file in any way at all.
-            except Exception as error:
-                faults[str(file)] = cause(error)
-                continue
-            originals["sizes"]["×".join(map(str, original[::-1]))] += 1
-            originals["depths"][f"{len(values)} × {values.dtype}"] += 1
-            found[file] = values[:1] if wanted == 1 and (values == values[0]).all() else values
-    counts = {len(values): file for file, values in found.items()}
-    dtype = np.result_type(np.uint8, *{values.dtype for values in found.values()})
-    chunk = np.zeros((len(files), _channels(counts, wanted), *size), dtype)
-    for row, file in zip(chunk, files, strict=True):
-        if file in found:
-            row[:] = deepen(found[file], dtype)
-    return _Chunk(chunk if keep else chunk[:0].copy(), None if keep else measured(chunk), faults, originals, counts)
-
-
 def _cores() -> int:
     return max(1, joblib.cpu_count() // ranks.on_this_machine()[1])
 
 
-def _chunks(files: list[str], size: tuple[int, ...], wanted: int | None, keep: bool) -> Iterator[tuple[slice, _Chunk]]:
+def _chunks(files: list[str], size: tuple[int, ...], wanted: int | None, keep: bool) -> Iterator[tuple[slice, Chunk]]:
     """Each process decodes some, and gets them all."""
     cost = np.mean([bytes_in(file) for file in files[:: -(-len(files) // 50)]]) + BYTES_PER_OPENING
     parts = slices(len(files), max(1, min(int(2**21 / ranks.first(cost)), 2**22 // math.prod(size))))
@@ -128,7 +62,7 @@ def _chunks(files: list[str], size: tuple[int, ...], wanted: int | None, keep: b
         _cores() if worthwhile else 1, prefer="threads" if threads else "processes", return_as="generator"
     )
     own = parts[ranks.rank() :: ranks.size()]
-    chunks = parallel(joblib.delayed(_decode_chunk)(files[part], size, wanted, keep) for part in own)
+    chunks = parallel(joblib.delayed(decode_chunk)(files[part], size, wanted, keep) for part in own)
     for chunk, part in zip(track(ranks.in_turns(chunks, len(parts)), "Reading files", len(parts)), parts, strict=True):
         yield part, chunk
 
@@ -139,14 +73,14 @@ def _streamed(files: list[str], shape: tuple[int, ...], dtype: np.dtype) -> Lazy
 
         def fill(place: int) -> None:
             try:
-                values = _decode(file := files[rows[place]], shape[1:])[0]
+                values = decode(file := files[rows[place]], shape[1:])[0]
                 out[place] = deepen(values[: shape[0]], dtype)
             except Exception as error:
                 raise InputError(
                     f"{file}: it could be read before, but not now ({cause(error)}); restore it"
                 ) from error
 
-        with _strictly(), ThreadPoolExecutor(_cores()) as pool:
+        with strictly(), ThreadPoolExecutor(_cores()) as pool:
             list(pool.map(fill, range(len(rows))))
         return out
 
@@ -157,16 +91,19 @@ def decode_all(files: list[str], target: Target) -> Decoded:
     """Grey among colour becomes colour, and 8 bits among 16 become 16. Every file is decoded here, also if it is to
     be streamed, so that all faults are known before any training."""
     faults, counts, originals = dict[str, str](), dict[int, str](), {"sizes": Counter[str](), "depths": Counter[str]()}
-    with _strictly():
+    with strictly():
         size = target.size or _usual_size(files, target.longest_side)
-        keep, done = len(files) * math.prod(size) * ranks.size() <= MOST_KEPT_CELLS, list[tuple[slice, _Chunk]]()
+        keep, done = len(files) * math.prod(size) * ranks.size() <= MOST_KEPT_CELLS, list[tuple[slice, Chunk]]()
         samples: Any = np.empty((0, 0, *size), np.uint8)
         for part, chunk in _chunks(files, size, target.channels, keep):
             faults |= chunk.faults
             counts |= chunk.counts
             for name, counter in originals.items():
                 counter.update(chunk.originals[name])
-            channels, dtype = _channels(counts, target.channels), np.result_type(samples.dtype, chunk.samples.dtype)
+            channels, dtype = (
+                common_channels(counts, target.channels),
+                np.result_type(samples.dtype, chunk.samples.dtype),
+            )
             if (channels, dtype) != (samples.shape[1], samples.dtype):
                 wider = allocate((len(files) * keep, channels, *size), dtype)
                 for earlier, _ in done if keep else ():

@@ -7,7 +7,8 @@ from contextlib import suppress
 import numpy as np
 
 from plastica.data import series
-from plastica.data.decoding import Decoded, cause
+from plastica.data.chunks import cause
+from plastica.data.decoding import Decoded
 from plastica.data.signals import Ragged
 from plastica.data.target import Target
 from plastica.memory import require

@@ -19,7 +19,7 @@ from plastica.recipes.schema import Ridge
 from plastica.training import fitting, pruning
 from plastica.training.devices import usable
 from plastica.training.model import Model
-from plastica.training.regression import ClassWeight, RidgeTrainer
+from plastica.training.ridge_stage import ClassWeight, RidgeTrainer
 
 
 class CompetitiveClassifier(ClassifierMixin, CompetitiveEstimator):

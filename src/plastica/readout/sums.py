@@ -9,6 +9,7 @@ from torch import Tensor
 
 from plastica import ranks
 from plastica.readout import panels
+from plastica.readout.places import places_among_equals
 
 VARIANCE_FLOOR = 0.01
 """Added to each feature's variance, as a share of the mean one, so that nearly dead features are not blown up."""
@@ -30,10 +31,9 @@ def targets(labels: Tensor, outputs: int) -> Tensor:
 
 def lots_for(clusters: np.ndarray, seed: int) -> Tensor:
     """Each row's lot. Past `MOST_OF_A_GROUP`, a group's rows get a lot that is never drawn."""
-    count, order = clusters.max() + 1, clusters.argsort(kind="stable")
+    count = clusters.max() + 1
     lots = np.random.default_rng(seed).choice(LOTS, count, replace=count > LOTS)[clusters] / LOTS
-    rank = np.arange(len(order)) - clusters[order].searchsorted(clusters[order])
-    lots[order[rank >= MOST_OF_A_GROUP]] += 2
+    lots[places_among_equals(clusters) >= MOST_OF_A_GROUP] += 2
     return torch.from_numpy(lots).float()
 
 

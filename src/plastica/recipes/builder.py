@@ -52,19 +52,23 @@ def network(
 
 
 def build(recipe: Recipe, shape: Shape, seed: int) -> tuple[Network, Cursor]:
-    """The network, and its size; the cursor's channels are the features. An ensemble's members are parallel
-    branches."""
+    """The network, and its size; the cursor's channels are the features."""
+    if members := catalogue.members(recipe):
+        return side_by_side([build(member, shape, seed + place) for place, member in enumerate(members)])
     at = Cursor(shape, seed)
-    if recipe.members:
-        members = [build(member, shape, seed + place) for place, member in enumerate(catalogue.members(recipe))]
-        for name in "channels", "weights", "products", "values":
-            setattr(at, name, sum(getattr(own, name) for _, own in members))
-        return Network(Branches(*(network for network, _ in members))), at
     builder = _Builder(recipe, at)
     try:
         return Network(*builder.chain(recipe.layers), steps=recipe.learning.steps), at
     except InputError as error:
         raise InputError(f"layer {builder.place} of the recipe, on samples of shape {shape}: {error}") from error
+
+
+def side_by_side(members: list[tuple[Network, Cursor]]) -> tuple[Network, Cursor]:
+    """An ensemble's members as parallel branches."""
+    at = Cursor((0,), 0)
+    for name in "channels", "weights", "products", "values":
+        setattr(at, name, sum(getattr(own, name) for _, own in members))
+    return Network(Branches(*(network for network, _ in members))), at
 
 
 class _Builder:

@@ -6,15 +6,14 @@ from typing import Any
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from plastica.data import Dataset
+from plastica.readout.places import classes_of, places_among_equals
 from plastica.recipes.schema import Ridge
-from plastica.training import fitting
-from plastica.training.checkpoints import Checkpoints
+from plastica.report.baselines import raw_values, with_random_filters
 from plastica.training.model import Model
-from plastica.training.regression import RidgeTrainer
+from plastica.training.ridge_stage import RidgeTrainer
 from plastica.training.scoring import Answers
 from plastica.training.validation import NEVER, fold_outputs, folds_for
 
@@ -23,7 +22,6 @@ PRODUCTS = 3e10
 SHARE = 0.02
 """Or this share of the samples, where that is more."""
 FEWEST, USUAL, MOST = 250, 600, 1500
-MOST_RAW_VALUES = 2**14
 CURVE_POINTS = 5
 
 
@@ -48,10 +46,8 @@ def affordable(model: Model, samples: int) -> int:
 
 def in_turns(labels: np.ndarray, random: np.random.Generator) -> np.ndarray:
     """A random order in which any start has the classes in their usual shares, after two of each."""
-    labels = labels if labels.ndim == 1 else np.zeros(len(labels), int)
-    order = np.lexsort([random.random(len(labels)), labels])
-    rank = np.arange(len(order)) - labels[order].searchsorted(labels[order])
-    return order[np.argsort(np.where(rank < 2, rank - 2, rank / np.bincount(labels)[labels[order]]), kind="stable")]
+    places = places_among_equals(labels := classes_of(labels), random.random(len(labels)).argsort())
+    return np.lexsort([labels, np.where(places < 2, places - 2, places / np.bincount(labels)[labels])])
 
 
 def compare(model: Model, training: Dataset, test: Dataset | None, pool: list[Dataset]) -> Comparison:
@@ -82,9 +78,9 @@ def compare(model: Model, training: Dataset, test: Dataset | None, pool: list[Da
         return Comparison(len(seen), 0, {}, {}, seen, learned)
     # Features that have seen every label would be judged unfairly without a test.
     forms = {"learned filters": learned} if unseen or not model.recipe.features_see_labels else {}
-    twin = _with_random_filters(model, pool)
+    twin = with_random_filters(model, pool)
     forms["random filters"] = torch.cat([twin.all_features(part) for part in parts])
-    forms["raw pixels" if len(seen.shape) > 2 else "raw values"] = _raw(model, parts)
+    forms["raw pixels" if len(seen.shape) > 2 else "raw values"] = raw_values(model, parts)
     shares = [
         2.0**-halved for halved in range(CURVE_POINTS) if not halved or len(seen) >> halved >= 2 * len(model.classes)
     ]
@@ -98,21 +94,3 @@ def compare(model: Model, training: Dataset, test: Dataset | None, pool: list[Da
     methods = {name: curve[-1][1] for name, curve in curves.items()}
     methods["the mean" if model.task == "regression" else "the majority"] = constant.scores()
     return Comparison(len(seen), len(unseen or ()), methods, curves, seen, learned[: len(seen)])
-
-
-def _with_random_filters(model: Model, pool: list[Dataset]) -> Model:
-    """The same network with its first filters. Its whitening is fitted to those."""
-    learning = model.recipe.learning
-    changes = {"learning": learning.model_copy(update={"steps": 0, "batch": min(learning.batch, 16)}), "members": []}
-    twin = Model(model.recipe.model_copy(update=changes), model.inputs.shape, np.array([]), model.seed).to(model.device)
-    twin.inputs, twin.mirrored = model.inputs, model.mirrored
-    fitting.learn_features(twin, pool, np.random.default_rng(model.seed), Checkpoints())
-    return twin
-
-
-def _raw(model: Model, parts: list[Dataset]) -> Tensor:
-    """Large samples are thinned evenly. Signals are cut to the training length, or filled up with zeros."""
-    shape = model.inputs.output_shape
-    step = math.ceil(math.prod(shape) / MOST_RAW_VALUES)
-    batches = (model.inputs(part.samples[rows]) for part in parts for rows in model.batches(len(part)))
-    return torch.cat([F.pad(x, (0, shape[-1] - x.shape[-1])).flatten(1)[:, ::step].nan_to_num() for x in batches])

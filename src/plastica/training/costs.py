@@ -16,7 +16,7 @@ from plastica.readout.self_training import MOST_DIRECTIONS
 from plastica.readout.sums import CHUNK, DUAL_SHARE, PROBE
 from plastica.recipes.schema import Backprop, Ridge
 from plastica.training.model import Model
-from plastica.training.regression import MIRROR_TRIAL_SAMPLES
+from plastica.training.ridge_stage import MIRROR_TRIAL_SAMPLES
 
 LIBRARIES = 5e8
 """Bytes, for Python, torch and the rest."""

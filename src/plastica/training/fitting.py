@@ -27,7 +27,7 @@ from plastica.training.checkpoints import Checkpoints
 from plastica.training.costs import check_memory
 from plastica.training.descent import train_softmax
 from plastica.training.model import Model
-from plastica.training.regression import ClassWeight, RidgeTrainer
+from plastica.training.ridge_stage import ClassWeight, RidgeTrainer
 from plastica.training.scoring import Answers
 from plastica.training.tuning import tune
 

@@ -14,15 +14,17 @@ from plastica.data.signals import windows
 from plastica.data.storage import slices
 from plastica.errors import InputError
 from plastica.kernels import Map, Shape
+from plastica.nn import Network
 from plastica.nn.supervised import Dropout
 from plastica.progress import track, tracking
 from plastica.readout.linear import Committee, LinearReadout
 from plastica.readout.tasks import Task, answers, task_of
 from plastica.recipes import catalogue
-from plastica.recipes.builder import build
+from plastica.recipes.builder import build, side_by_side
 from plastica.recipes.constraining import hold
 from plastica.recipes.constraint_names import NONE
 from plastica.recipes.schema import Recipe
+from plastica.recipes.shapes import Cursor
 from plastica.training.draws import Draws
 from plastica.training.inputs import Inputs, Stored
 
@@ -34,6 +36,9 @@ Result = TypeVar("Result")
 
 class Model(nn.Module):
     """Everything that a run holds. `classes` names its outputs, and `notes` are the facts of its training."""
+
+    network: Network
+    size: Cursor
 
     def __init__(
         self, recipe: Recipe, shape: Shape, classes: np.ndarray, seed: int, task: Task = "classification"
@@ -48,33 +53,29 @@ class Model(nn.Module):
         self.layout: str | None = None
         """The order of axes that its arrays were said to have."""
         self.inputs = Inputs(recipe.input, shape)
-        self.network, size = build(recipe, self.inputs.output_shape, seed)
+        members = catalogue.members(recipe)
+        self._members = [Model(member, shape, classes, seed + place) for place, member in enumerate(members)]
+        parts = [(member.network, member.size) for member in self._members]
+        self.network, size = side_by_side(parts) if members else build(recipe, self.inputs.output_shape, seed)
         self.inputs.any_length = self.network.takes_padding and recipe.input.normalise == "standardise"
         size.reserve(size.channels * len(classes), 0)
-        self.width, self.products, self.values = size.channels, size.products, size.values
-        self.readout: Any = self._new_readout()
+        self.size, self.width, self.products, self.values = size, size.channels, size.products, size.values
+        self.readout: Any = Committee(member.readout for member in self._members) if members else self._new_readout()
         self.eval()
 
     def _new_readout(self) -> nn.Module:
-        if self.recipe.members:
-            return Committee(member.readout for member in self._blank_members())
         constraint = self.recipe.readout.constraint if len(self.classes) else NONE
         readout = LinearReadout(self.width, len(self.classes), gain=constraint != NONE)
         hold(readout, constraint, torch.Generator().manual_seed(self.seed))
         return readout
 
-    def _blank_members(self) -> Iterator["Model"]:
-        for place, recipe in enumerate(catalogue.members(self.recipe)):
-            yield Model(recipe, self.inputs.shape, self.classes, self.seed + place)
-
     def members(self) -> Iterator["Model"]:
         """An ensemble's members, as models that share its weights. Their notes are among its own."""
-        notes = self.notes.setdefault("members", [{} for _ in self.recipe.members])
-        for place, member in enumerate(self._blank_members()):
-            member.to(self.device).inputs.load_state_dict(self.inputs.state_dict())
-            member.inputs._kept = self.inputs._kept
-            member.network, member.readout = self.network[0][place], self.readout[place]  # type: ignore[index]
-            member.notes = notes[place]
+        for member, notes in zip(
+            self._members, self.notes.setdefault("members", [{} for _ in self._members]), strict=True
+        ):
+            member.inputs.to(self.device).load_state_dict(self.inputs.state_dict())
+            member.inputs._kept, member.notes = self.inputs._kept, notes
             yield member
 
     @property

@@ -9,11 +9,12 @@ from plastica.data.storage import slices
 from plastica.kernels import dense
 from plastica.progress import note, track, tracking
 from plastica.readout import ridge
+from plastica.readout.places import classes_of
 from plastica.readout.sums import Rows
 from plastica.readout.tasks import answers
 from plastica.training import fitting
 from plastica.training.model import Model
-from plastica.training.regression import RidgeTrainer
+from plastica.training.ridge_stage import RidgeTrainer
 from plastica.training.scoring import Answers
 from plastica.training.tuning import spared
 
@@ -29,7 +30,7 @@ def folds_for(labels: np.ndarray, clusters: np.ndarray, seed: int, count: int = 
 
     A class that lies in one cluster cannot be learned without it, so that cluster is in no fold.
     """
-    labels = labels if labels.ndim == 1 else np.zeros(len(labels), int)
+    labels = classes_of(labels)
     pairs = np.unique(np.stack([labels, clusters]), axis=1)
     lonely = pairs[1, np.bincount(pairs[0])[pairs[0]] == 1]
     sizes, rarest = np.bincount(clusters), np.zeros(clusters.max() + 1, int)

@@ -17,6 +17,7 @@ from plastica.kernels import dense
 from plastica.progress import tracking
 from plastica.readout import few_shot, ridge
 from plastica.readout.constrained import obedient
+from plastica.readout.places import classes_of, places_among_equals
 from plastica.readout.ridge import Fit
 from plastica.readout.self_training import most_unlabelled, self_train
 from plastica.readout.sums import DUAL_SHARE, RidgeSums, Rows, lots_for
@@ -193,12 +194,9 @@ class RidgeTrainer:
 
 def trial_rows(labels: np.ndarray, random: np.random.Generator) -> np.ndarray:
     """A trial's rows: as many from each class, and at least ten, so that leave-one-out has something to go on."""
-    labels = labels if labels.ndim == 1 else np.zeros(len(labels))
-    order = random.permutation(len(labels))
-    order = order[np.argsort(labels[order], kind="stable")]
-    rank = np.arange(len(order)) - np.searchsorted(labels[order], labels[order])
-    chosen = order[rank < max(10, MIRROR_TRIAL_SAMPLES // len(np.unique(labels)))]
-    return np.sort(chosen[: 3 * MIRROR_TRIAL_SAMPLES])
+    places = places_among_equals(labels := classes_of(labels), random.permutation(len(labels)))
+    chosen = np.flatnonzero(places < max(10, MIRROR_TRIAL_SAMPLES // len(np.unique(labels))))
+    return np.sort(chosen[labels[chosen].argsort(kind="stable")[: 3 * MIRROR_TRIAL_SAMPLES]])
 
 
 def _class_weights(class_weight: ClassWeight, classes: np.ndarray, labels: np.ndarray) -> np.ndarray:
