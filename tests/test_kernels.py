@@ -159,3 +159,12 @@ def test_parity_holds_on_a_processor_with_no_extensions(tmp_path):
     ]
     done = subprocess.run(command, env=environment, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout
+
+
+@pytest.mark.parametrize("whole_numbers", [False, True])
+def test_signed_winners_are_those_among_the_filters_and_their_negatives(whole_numbers):
+    x, weight, biases = torch.randn(3, 4, 7, 9), torch.randn(13, 4, 2, 2), torch.randn(2, 26)
+    x, weight, biases = (each.round() if whole_numbers else each for each in (x, weight, biases))
+    expected = reference.winners(x, torch.cat([weight, -weight]), square(2), biases)
+    assert torch.equal(cpu.winners(x, weight, square(2), biases).long(), expected)
+    assert torch.equal(reference.winners(x, weight, square(2), biases), expected)

@@ -24,9 +24,15 @@ def convolve(x: Tensor, weight: Tensor, window: Window, inhibited: bool) -> Tens
     return u - u.mean(1, keepdim=True) if inhibited else u
 
 
+def rivals(weight: Tensor, biases: Tensor) -> Tensor:
+    """The filters; and where there are twice as many biases, then their negatives."""
+    return weight if biases.shape[1] == len(weight) else torch.cat([weight, -weight])
+
+
 def winners(x: Tensor, weight: Tensor, window: Window, biases: Tensor) -> Tensor:
-    """argmax_k (u_k + b_k) for each row b of `biases`: (rows, samples, *positions). The lowest index wins a tie."""
-    u = responses(x, weight, window).movedim(1, -1)
+    """argmax_k (u_k + b_k) among the `rivals`, for each row b of `biases`: (rows, samples, *positions). The lowest
+    index wins a tie."""
+    u = responses(x, rivals(weight, biases), window).movedim(1, -1)
     return torch.stack([(u + bias).argmax(-1) for bias in biases])
 
 

@@ -185,17 +185,15 @@ class CompetitiveConv(nn.Module):
         backend = kernels.backend(x)
         maps, sums, counts, energy = [], [], [], []
         for part, weight, bias in self._split(x):
-            units = len(weight)
-            if self.signed:
-                weight, bias = torch.cat([weight, -weight]), torch.cat([bias, bias])
+            units, bias = len(weight), torch.cat([bias, bias]) if self.signed else bias
             biases = [torch.zeros_like(bias)] * activate + [bias] * (lessons is not None)
             won = backend.winners(part, weight, self.window, torch.stack(biases))
             if activate:
                 maps.append(backend.one_hot(won[0], weight))
             if lessons is not None:
-                total = backend.patch_sums(part, won[-1], self.window, len(weight))
+                total = backend.patch_sums(part, won[-1], self.window, len(bias))
                 sums.append(torch.sub(*total.to_dense().chunk(2)) if self.signed else total)
-                counts.append(backend.count_wins(won[-1], len(weight)).view(-1, units).sum(0))
+                counts.append(backend.count_wins(won[-1], len(bias)).view(-1, units).sum(0))
                 taps_per_cell = math.prod(self.window.size) * math.prod(won.shape[2:]) / math.prod(x.shape[2:])
                 energy.append(backend.energy(part) * taps_per_cell)
         if lessons is not None:

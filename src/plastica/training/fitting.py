@@ -168,9 +168,12 @@ def learn_features(model: Model, sources: list[Dataset], random: np.random.Gener
     """A network with whitening goes through its stages in moments, so that counts as one step."""
     network, batches = model.network, Shuffled(sum(map(len, sources)), model.recipe.learning.batch, random)
     inputs = (mixed_batch(model, sources, rows, random) for rows in batches)
-    whitens = any(isinstance(module, Whitening) for module in network.modules())
+    whitens = [module for module in network.modules() if isinstance(module, Whitening)]
     # A tally layer looks at a few places of the whole batch, which is too little work to share.
-    unshared = batches.batch < ranks.size() or any(isinstance(module, WinTally) for module in network.modules())
+    tallies = any(isinstance(module, WinTally) for module in network.modules())
+    unshared = batches.batch < ranks.size() or tallies
+    for whitening in () if tallies else whitens:
+        whitening.batches = min(whitening.batches, math.ceil(batches.samples / batches.batch))
     steps, description = (1, None) if whitens else (model.recipe.learning.steps, "Learning features")
     for _ in checkpoints.steps(steps, description, batches):
         with ranks.alone(unshared), trusted():

@@ -62,7 +62,7 @@ def rectified_pool(
 def winners(x: Map, weight: Tensor, window: Window, biases: Tensor) -> Tensor:
     rows = np.ascontiguousarray(biases.numpy())
     if isinstance(x, Sparse):
-        won = sparse_winners.winners(x, weight, window, rows)
+        won = sparse_winners.winners(x, reference.rivals(weight, biases), window, rows)
     else:
         won = dense_input.winners(x, weight, window, rows)
     return torch.from_numpy(won.reshape(len(rows), len(x), *window.output(tuple(x.shape[2:]))))

@@ -5,9 +5,14 @@ import torch
 
 from plastica.kernels.cpu.products import BLOCK, block_from, products
 from plastica.kernels.cpu.simd import LANES, if_greater, load, peek, splat, store
-from plastica.kernels.cpu.threads import kernel, ranges, run, run_ranges, scratch, threads_for
+from plastica.kernels.cpu.threads import inlined, kernel, ranges, run, run_ranges, scratch, threads_for
 from plastica.kernels.geometry import as_weight, channels_last, filter_rows, patch_layout
 from plastica.kernels.window import Window
+
+
+@inlined
+def _leading(score: object, unit: int, best: object, who: object) -> tuple[object, object]:
+    return if_greater(score, best, score, best), if_greater(score, best, splat(unit, who), who)
 
 
 @kernel
@@ -48,14 +53,24 @@ def _winners(
         for unit in range(0, units, BLOCK):
             block = block_from(unit, units)
             rows = block[0] * size, block[1] * size, block[2] * size, block[3] * size, block[4] * size, block[5] * size
-            u = products(filters, rows, columns, panel, 0)
+            tile = products(filters, rows, columns, panel, 0)
             for j in range(BLOCK):
-                store(panel, (size + unit + j) * LANES, u[j])
+                store(panel, (size + unit + j) * LANES, tile[j])
         for row in range(len(biases)):
+            first_bias = row * biases.shape[1]
             best, who = splat(-np.inf, load(panel, 0, LANES)), splat(0, load(leaders, 0, LANES))
-            for unit in range(units):
-                score = load(panel, (size + unit) * LANES, LANES) + splat(peek(biases, row * units + unit), best)
-                best, who = if_greater(score, best, score, best), if_greater(score, best, splat(unit, who), who)
+            if biases.shape[1] == units:
+                for unit in range(units):
+                    u = load(panel, (size + unit) * LANES, LANES)
+                    best, who = _leading(u + splat(peek(biases, first_bias + unit), u), unit, best, who)
+            else:
+                other_best, other = best, who
+                for unit in range(units):
+                    u = load(panel, (size + unit) * LANES, LANES)
+                    best, who = _leading(u + splat(peek(biases, first_bias + unit), u), unit, best, who)
+                    negated = splat(peek(biases, first_bias + units + unit), u) - u
+                    other_best, other = _leading(negated, units + unit, other_best, other)
+                who = if_greater(other_best, best, other, who)
             store(leaders, 0, who)
             for lane in range(count):
                 won[row, np.uint64(start + lane)] = leaders[lane]

@@ -46,6 +46,7 @@ def responses(x: Tensor | Slots, weight: Tensor, window: Window, bias: Tensor | 
 
 
 def winners(x: Tensor | Slots, weight: Tensor, window: Window, biases: Tensor) -> Tensor:
+    weight = reference.rivals(weight, biases)
     if isinstance(x, Slots) and _gathers(x):
         won = gather.sum_rows(x, weight, window, biases)
     else:
