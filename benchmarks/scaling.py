@@ -103,6 +103,9 @@ def imagenet(sources, scratch):
             f"{1e3 * computing:.1f} ms for features, {model.products / 1e9:.2f} G products a view if dense",
             flush=True,
         )
+    ridge = "--from", scratch / "paper-imagenet", "--set=readout={type='ridge'}"
+    got = measure(scratch / "folders", "-o", scratch / "ridge", *ridge, program=("-c", STREAMED))
+    print(f"paper-imagenet's features with a ridge readout: top-1 {got['accuracy']:.1%}")
 
 
 def main():

@@ -61,7 +61,7 @@ def test_a_new_readout_on_an_old_runs_features(plastica, run, digit_folders, tmp
     for name, source in (("round", "zero"), ("straight", "one")):
         shutil.copytree(digit_folders / "test" / source, tmp_path / "new" / name)
     command = "fit", tmp_path / "new", "--from", run, "-o", tmp_path / "second"
-    assert_refused(plastica(*command, "--set", "layers.1.units=8"), "--from keeps")
+    assert_refused(plastica(*command, "--set", "layers.1.units=8"), "features are kept")
     assert plastica(*command, "--set", "readout.penalty=10").status == 0
     old, new = runs.read(run), runs.read(tmp_path / "second")
     assert (new.classes.tolist(), new.notes["penalty"]) == (["round", "straight"], 10)

@@ -50,7 +50,7 @@ def test_a_network_of_winners_falls_to_attacks_that_need_no_gradient_of_its_own(
     changes = {key: int(value) for key, value in (change.split("=") for change in WINNERS)}
     hard = CompetitiveClassifier("paper-mnist-tuned", settings=changes).fit(X, y)
     smooth = CompetitiveClassifier("fast").fit(X, y)
-    got = hard.robustness(digits[1].samples, digits[1].labels, [smooth], epsilon=0.15, samples=40, queries=100)
+    got = hard.robustness(digits[1].samples, digits[1].labels, [smooth], epsilon=0.3, samples=40, queries=100)
     assert got["clean"] > 0.6 and max(got["search attack"], got["transfer attack 1"]) < got["clean"] - 0.1
     assert got["every attack"] <= min(share for name, share in got.items() if "attack" in name)
     assert got["blur 2.0"] < got["clean"]

@@ -11,13 +11,13 @@ RUNS = Path(__file__).parent / "runs"
 CLASSIFIERS = ["format-1-default", "format-1-paper", "format-1-backprop", "format-2-binary", "format-2-ensemble"]
 
 
-@pytest.mark.parametrize("name", [*CLASSIFIERS, "format-2-binary.safetensors", "format-2-binary.onnx"])
+@pytest.mark.parametrize("name", [*CLASSIFIERS, "format-3-tuned", "format-2-binary.safetensors", "format-2-binary.onnx"])
 def test_a_released_run_gives_its_old_answers(name, digits):
     chances = plastica.load(RUNS / name).predict_proba(digits[1].samples[:5])
     assert np.allclose(chances, np.loadtxt((RUNS / name).with_suffix(".txt")), atol=1e-3)
 
 
-@pytest.mark.parametrize("name", ["format-2-signals", "format-2-audio"])
+@pytest.mark.parametrize("name", ["format-2-signals", "format-2-audio", "format-3-signals"])
 def test_a_released_regression_gives_its_old_numbers(name, digits):
     numbers = plastica.load(RUNS / name).predict(digits[1].samples[:5].reshape(5, -1))
     assert np.allclose(numbers, np.loadtxt(RUNS / f"{name}.txt"), atol=0.05)

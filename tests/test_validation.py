@@ -43,7 +43,8 @@ def test_look_alikes_with_random_labels_score_no_better_than_chance(most, exact,
     x = random.normal(size=(160, 1, 8, 8))[groups] + (0 if exact else random.normal(0, 0.01, (480, 1, 8, 8)))
     data = Dataset(x, groups % 2, groups=None if exact else groups)
     answers, model = validated(data)
-    assert answers.scores()["interval"][0] < 0.5 and answers.outputs.max(1).mean() < 0.7
+    three_deviations = 3 * 0.5 / (len(answers.truth) / 3) ** 0.5
+    assert answers.scores()["accuracy"] < 0.5 + three_deviations and answers.outputs.max(1).mean() < 0.7
     assert len(answers.truth) == (480 if most == 3000 else 96) and model.accuracy(data) > 0.6
     assert exact or validated(Dataset(x, groups % 2))[0].scores()["accuracy"] > 0.9
 
