@@ -113,7 +113,7 @@ def alone(method, count, patience):
 
 
 def large(options):
-    for method in "plastica", *PEERS:
+    for method in "plastica", *options.large_peers:
         alone(method, 20_000, options.patience)
 
 
@@ -128,6 +128,7 @@ def main():
     parser.add_argument("parts", nargs="*", default=list(parts))
     parser.add_argument("--peer-seeds", type=int, default=3)
     parser.add_argument("--patience", type=int, help="seconds after which a large fit is stopped")
+    parser.add_argument("--large-peers", nargs="*", default=PEERS, help="HYDRA needs over 22 GB")
     options = parser.parse_args()
     print(machine())
     for name in options.parts:

@@ -11,7 +11,9 @@ RUNS = Path(__file__).parent / "runs"
 CLASSIFIERS = ["format-1-default", "format-1-paper", "format-1-backprop", "format-2-binary", "format-2-ensemble"]
 
 
-@pytest.mark.parametrize("name", [*CLASSIFIERS, "format-3-tuned", "format-2-binary.safetensors", "format-2-binary.onnx"])
+@pytest.mark.parametrize(
+    "name", [*CLASSIFIERS, "format-3-tuned", "format-2-binary.safetensors", "format-2-binary.onnx"]
+)
 def test_a_released_run_gives_its_old_answers(name, digits):
     chances = plastica.load(RUNS / name).predict_proba(digits[1].samples[:5])
     assert np.allclose(chances, np.loadtxt((RUNS / name).with_suffix(".txt")), atol=1e-3)

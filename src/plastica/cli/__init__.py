@@ -1,5 +1,6 @@
 """The command line. Each command imports its work late, so that `--help` and `recipes` never wait for torch."""
 
+import atexit
 import gc
 import sys
 from collections.abc import Iterator
@@ -45,10 +46,11 @@ app = typer.Typer(
 
 @contextmanager
 def _loading() -> Iterator[None]:
-    """Modules hold no garbage, and searching them for some takes a fifth of a short command."""
+    """Modules hold no garbage, and searching them for some, at the start and the end, takes a fifth of a short command."""
     if "torch" in sys.modules:
         yield
         return
+    atexit.register(gc.freeze)
     gc.disable()
     try:
         yield

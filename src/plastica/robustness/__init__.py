@@ -58,5 +58,5 @@ def measure(
             right.setdefault(name, []).append(subject.margins(x, rows) > 0)
     survived = {name: torch.cat(own) for name, own in right.items()}
     every = torch.stack([own for name, own in survived.items() if "attack" in name or name == "clean"]).all(0)
-    shares = {name: float(own.float().mean()) for name, own in (survived | {"every attack": every}).items()}
+    shares = {name: int(own.sum()) / len(own) for name, own in (survived | {"every attack": every}).items()}
     return {"samples": len(data), "epsilon": epsilon, "accuracies": shares}

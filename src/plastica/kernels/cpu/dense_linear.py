@@ -5,7 +5,7 @@ import torch
 
 from plastica.kernels.cpu.products import BLOCK, block_from, products
 from plastica.kernels.cpu.simd import LANES, load, store
-from plastica.kernels.cpu.threads import kernel, run_ranges
+from plastica.kernels.cpu.threads import kernel, ranges, run, threads_for
 
 DEPTH = 384
 """Features in one panel of the weights, which then fits the L1 cache."""
@@ -37,6 +37,8 @@ def _multiply(first: int, last: int, x: np.ndarray, weight: np.ndarray, out: np.
 
 def linear(x: torch.Tensor, weight: torch.Tensor) -> torch.Tensor:
     out = np.zeros((len(x), -(-weight.shape[1] // LANES) * LANES), np.float32)
-    arrays = (np.ascontiguousarray(each.numpy(force=True)) for each in (x, weight))
-    run_ranges(_multiply, len(x), out.size * len(weight) / 12, *arrays, out)
+    arrays = [np.ascontiguousarray(each.numpy(force=True)) for each in (x, weight)]
+    # Each task copies all the weights into panels, so there are no more tasks than threads.
+    threads = threads_for(out.size * len(weight) / 12)
+    run(lambda span: _multiply(*span, *arrays, out), ranges(len(x), threads), threads)
     return torch.from_numpy(out[:, : weight.shape[1]].copy())
