@@ -46,7 +46,7 @@ app = typer.Typer(
 
 @contextmanager
 def _loading() -> Iterator[None]:
-    """Modules hold no garbage, and searching them for some, at the start and the end, takes a fifth of a short command."""
+    """Modules hold no garbage, and searching them at the start and the end takes a fifth of a short command."""
     if "torch" in sys.modules:
         yield
         return

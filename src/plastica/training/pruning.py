@@ -20,7 +20,7 @@ from plastica.training.narrowing import MOST_ROWS, narrowed, width_key, with_wid
 
 PRODUCTS_PER_VALUE = 16
 """Activating, pooling and storing a value take about as long as this many multiplications."""
-MARGIN = 1.125
+MARGIN = 1.15
 """For the work that no layer's width changes."""
 STEPS = {"units": UNIT_STEP, "components": 16, "groups": GROUPS}
 SHARES = np.linspace(0, 1, 201)

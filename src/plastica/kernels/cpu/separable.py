@@ -1,6 +1,7 @@
 """Smooth pooling of a channels-last map, one axis after another."""
 
 import math
+from dataclasses import replace
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -12,7 +13,7 @@ from plastica.kernels.cpu.threads import inlined, kernel, run_ranges
 from plastica.kernels.geometry import channels_last
 from plastica.kernels.window import Shape, Smoothing
 
-WIDE = 64
+WIDE, NARROW = 64, 8
 
 
 class Plan(NamedTuple):
@@ -65,7 +66,12 @@ def pool_in_place(buffer: np.ndarray, plan: Plan, channels: int) -> int:
                         )
                         i = successor(i)
                     store(buffer, out + lane, total)
-                for lane in range(inner - inner % WIDE, inner):
+                for lane in range(inner - inner % WIDE, inner - NARROW + 1, NARROW):
+                    few = splat(0, load(buffer, start, NARROW))
+                    for i in range(begin, end):
+                        few = few + load(buffer, start + i * inner + lane, NARROW) * splat(peek(weights, row + i), few)
+                    store(buffer, out + lane, few)
+                for lane in range(inner - inner % NARROW, inner):
                     rest = np.float32(0)
                     for i in range(begin, end):
                         rest += peek(buffer, start + i * inner + lane) * peek(weights, row + i)
@@ -93,8 +99,21 @@ def _pool(first: int, last: int, maps: np.ndarray, plan: Plan, out: np.ndarray) 
         write_out(buffer, pool_in_place(buffer, plan, channels), out[sample].size, plan.root, out, sample * out[0].size)
 
 
+def _pooled(last: np.ndarray, smoothing: Smoothing) -> np.ndarray:
+    """Both are channels last."""
+    maps = np.ascontiguousarray(last).reshape(len(last), -1, last.shape[-1])
+    out = np.empty((len(maps), math.prod(smoothing.grid), maps.shape[2]), np.float32)
+    run_ranges(_pool, len(maps), maps.size, maps, plan_for(smoothing, last.shape[1:-1]), out)
+    return out.reshape(len(maps), *smoothing.grid, -1)
+
+
 def smooth_pool(x: torch.Tensor, smoothing: Smoothing) -> torch.Tensor:
-    maps = np.ascontiguousarray(channels_last(x)).reshape(len(x), -1, x.shape[1])
-    out = np.empty((len(x), math.prod(smoothing.grid), x.shape[1]), np.float32)
-    run_ranges(_pool, len(x), maps.size, maps, plan_for(smoothing, tuple(x.shape[2:])), out)
-    return torch.from_numpy(out.reshape(len(x), *smoothing.grid, -1)).movedim(-1, 1)
+    if x.shape[1] >= NARROW or x.ndim == 3:
+        return torch.from_numpy(_pooled(channels_last(x), smoothing)).movedim(-1, 1)
+    # So few channels would leave the lanes empty. Each axis is pooled alone, with all the others in the lanes.
+    planes = x.numpy(force=True).reshape(-1, *x.shape[2:])
+    for done, points in enumerate(smoothing.grid, 1):
+        one = replace(smoothing, grid=(points,), root=smoothing.root and done == len(smoothing.grid))
+        lines = _pooled(planes.reshape(*planes.shape[:2], -1), one)
+        planes = np.moveaxis(lines.reshape(len(planes), points, *planes.shape[2:]), 1, -1)
+    return torch.from_numpy(np.ascontiguousarray(planes).reshape(*x.shape[:2], *smoothing.grid))
