@@ -1,5 +1,6 @@
 import contextlib
 import gzip
+import re
 import sys
 from types import SimpleNamespace
 
@@ -31,6 +32,11 @@ def each_backend(request):
 def digits():
     """(training, test)"""
     return demo_digits()
+
+
+def plain_repr(value):
+    """Without addresses, which differ between test workers."""
+    return re.sub(r" at 0x\w+", "", repr(value))
 
 
 def write_idx(path, array, code=0x08):

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 import pytest
 import torch
+from conftest import plain_repr
 from test_constraints import each, through_a_file
 from torch import nn
 from torch.testing import assert_close
@@ -161,7 +162,7 @@ def test_13_a_move_between_devices_takes_the_weight_along():
         (lambda: nn.Embedding(5, 3, sparse=True), torch.tensor([1, 3]), 1),
     ],
 )
-@pytest.mark.parametrize("constraint", [c.Binary(), c.UnitNorm()], ids=str)
+@pytest.mark.parametrize("constraint", [c.Binary(), c.UnitNorm()], ids=plain_repr)
 def test_layers_compute_with_their_constrained_weights(make, x, count, constraint):
     step(model := constrain(make(), constraint), x)
     assert len(c.check(model)) == count and c.check(model)
@@ -217,7 +218,7 @@ def test_two_passes_before_two_backward_calls_and_functional_calls():
     assert_close(2 * slopes["free_weight"], layer.free_weight.grad)
 
 
-@pytest.mark.parametrize("constraint", [c.Binary(), c.Positive(), c.Ternary()], ids=str)
+@pytest.mark.parametrize("constraint", [c.Binary(), c.Positive(), c.Ternary()], ids=plain_repr)
 def test_a_competitive_layer_wins_with_k_and_learns_in_theta(constraint, each_backend):
     conv, x = constrain(CompetitiveConv(3, 5, 1, rate=0.1, conscience=None), constraint), torch.randn(40, 3, 2, 2)
     filters, theta = nn.functional.normalize(conv.weight.flatten(1)), c.free(conv).flatten(1).clone()

@@ -7,6 +7,7 @@ import itertools
 import pytest
 import torch
 import torch.nn.functional as F
+from conftest import plain_repr
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from torch import nn
@@ -24,7 +25,7 @@ ALL = [
     c.NOfM(2, 4), c.Chain(c.Positive(), c.Levels(4)), c.Chain(c.NOfM(), c.Ternary()), c.Chain(c.Dale(), c.Bounded(0.2)),
     c.Custom(torch.round, straight_through=True),
 ]  # fmt: skip
-each = pytest.mark.parametrize("constraint", ALL, ids=str)
+each = pytest.mark.parametrize("constraint", ALL, ids=plain_repr)
 OPTIMISERS = [
     lambda weights, rate: torch.optim.SGD(weights, rate, 0.9, weight_decay=0.1),
     lambda weights, rate: torch.optim.AdamW(weights, rate, fused=True),
@@ -69,7 +70,7 @@ def test_weights_obey_after_steps_copies_and_files(constraint, shape, size, rate
         assert torch.equal(loaded[1].weight, layer.weight)
 
 
-@pytest.mark.parametrize("constraint", ALL[:-1], ids=str)
+@pytest.mark.parametrize("constraint", ALL[:-1], ids=plain_repr)
 def test_the_check_fails_weights_that_do_not_obey(constraint):
     model = nn.Sequential(nn.Linear(80, 80), constrain(nn.Linear(80, 80), constraint))
     nn.init.normal_(model[0].weight)
@@ -97,7 +98,7 @@ def test_the_check_fails_weights_that_do_not_obey(constraint):
         (c.NOfM(1, 2), [1, 0, 0.2, 0]),
         (c.Chain(c.Positive(), c.Levels(6, 0.2)), [1, 0, 0.2, 0]),
     ],
-    ids=str,
+    ids=plain_repr,
 )
 def test_the_start_is_the_nearest_allowed_point(constraint, expected):
     layer = nn.Linear(4, 1)
@@ -122,7 +123,7 @@ def test_orthogonal_starts_at_the_polar_factor_and_has_its_gradient(shape):
         assert (moved - stepped).norm() < 1.5 * (polar(stepped) - stepped).norm()
 
 
-@pytest.mark.parametrize("constraint", [each for each in ALL[:-1] if each != c.Binary(1)], ids=str)
+@pytest.mark.parametrize("constraint", [each for each in ALL[:-1] if each != c.Binary(1)], ids=plain_repr)
 def test_a_reinitialised_network_learns_digits(constraint, digits):
     x, y = torch.tensor(digits[0].samples).flatten(1) / 128 - 0.5, torch.tensor(digits[0].labels)
     model = nn.Sequential(nn.Linear(64, 128), nn.ReLU(), nn.Linear(128, 10))
@@ -134,7 +135,7 @@ def test_a_reinitialised_network_learns_digits(constraint, digits):
     assert (model(x).argmax(1) == y).float().mean() > (0.6 if constraint in (c.TopK(2), c.Simplex()) else 0.8)
 
 
-@pytest.mark.parametrize("constraint", [c.Bounded(), c.Tanh(), c.Positive(), c.Negative(), c.Binary(1)], ids=str)
+@pytest.mark.parametrize("constraint", [c.Bounded(), c.Tanh(), c.Positive(), c.Negative(), c.Binary(1)], ids=plain_repr)
 def test_a_projected_weight_can_move(constraint):
     layer = nn.Linear(2, 1, bias=False)
     layer.weight.data = torch.tensor([[50.0, -50.0]])

@@ -64,6 +64,8 @@ def test_features_of_signals_and_volumes(shape, tmp_path):
     apart = ~np.isclose(library.load(tmp_path / "a.onnx").transform(x), features.transform(x), atol=1e-3)
     # Rounding may give one of the signals' many wins to a unit that nearly ties, which moves four tallies.
     assert apart.sum() <= (4 if len(shape) == 2 else 0)
+    with pytest.raises(library.InputError, match="no layers"):
+        library.CompetitiveClassifier().fit(x, np.arange(20) % 2, features=library.load(tmp_path / "a.onnx"))
 
 
 def test_the_command_scores_the_reloaded_file(plastica, digit_folders, tmp_path, monkeypatch, no_report):

@@ -82,3 +82,12 @@ def test_a_classifier_gives_a_pruned_one(digits):
     assert small.embed(X[:1]).size < whole.embed(X[:1]).size and small.score(test.samples, test.labels) > 0.85
     with pytest.raises(InputError, match="as narrow"):
         CompetitiveClassifier("signals", settings={"layers.0.groups": 8}).fit(X[:, 0, 0], y).prune(X[:, 0, 0], y)
+
+
+def test_a_wide_run_can_be_cut_to_the_narrowest(digits):
+    data = digits[0].subset(np.arange(60))
+    whole = fitting.fit(catalogue.load("large", ["learning.steps=1"]), data).model
+    assert [getattr(layer, "units", 0) for layer in pruning.pruned(whole, data, 1000, []).recipe.layers[1::4]] == [
+        32,
+        32,
+    ]

@@ -76,7 +76,7 @@ class CompetitiveEstimator(BaseEstimator):
     @property
     def network_(self) -> torch.nn.Module:
         """The feature layers. They expect normalised batches."""
-        return self._ready().network
+        return self._layered().network
 
     @property
     def mirrored_(self) -> bool:
@@ -94,6 +94,11 @@ class CompetitiveEstimator(BaseEstimator):
     def _ready(self) -> Model:
         check_is_fitted(self)
         return self._model
+
+    def _layered(self) -> Model:
+        if (model := self._ready()).opaque:
+            raise InputError("an ONNX file gives answers but no layers; load the run folder")
+        return model
 
     def _adopt(self, model: Model) -> None:
         self._model = model
@@ -141,7 +146,7 @@ class CompetitiveEstimator(BaseEstimator):
         """The model whose `features` a new fit keeps, if any, and its data."""
         if features is None:
             return None, self._first_data(X)
-        given = features._ready() if isinstance(features, CompetitiveEstimator) else runs.read(Path(features))
+        given = features._layered() if isinstance(features, CompetitiveEstimator) else runs.read(Path(features))
         model = fitting.donor(given, self._changes(), "features")
         for stale in "n_features_in_", "feature_names_in_":
             self.__dict__.pop(stale, None)

@@ -68,7 +68,7 @@ class CompetitiveClassifier(ClassifierMixin, CompetitiveEstimator):
     def prune(self, X: Any, y: Any, speed_up: float = 3.0, groups: Any = None) -> Self:
         """A new classifier without the units that these labels do not need, refitted to them. It predicts about
         `speed_up` times as fast."""
-        model, new = self._ready(), clone(self)
+        model, new = self._layered(), clone(self)
         data = self._labelled(self._data_for(model, X), y)
         start = pruning.pruned(model, model.cut(data), speed_up, [])
         fitted = new._fit(start, data, None, groups, class_weight=self.class_weight)
@@ -78,7 +78,7 @@ class CompetitiveClassifier(ClassifierMixin, CompetitiveEstimator):
     def robustness(self, X: Any, y: Any, surrogates: Sequence[Self] = (), **options: Any) -> dict[str, float]:
         """The accuracy under noise, blur and attacks, some of them transferred from the `surrogates`. The `options`
         are `epsilon` as a share of the range (2 / 255), `samples` (200), `queries` (1000) and `seed`."""
-        model, others = self._ready(), [other._ready() for other in surrogates]
+        model, others = self._layered(), [other._layered() for other in surrogates]
         return robustness.measure(model, self._labelled(self._data_for(model, X), y), others, **options)["accuracies"]
 
     def partial_fit(self, X: Any, y: Any, classes: Any = None) -> Self:

@@ -113,6 +113,7 @@ def _as_integers(graph: onnx.GraphProto, name: str, block: Codes) -> None:
 class _Exported(Model):
     """Answers through onnxruntime. Its own layers only give it the run's shape."""
 
+    opaque = True
     session: onnxruntime.InferenceSession
 
     def _run(self, samples: Stored) -> Tensor:

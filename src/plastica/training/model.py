@@ -37,6 +37,8 @@ Result = TypeVar("Result")
 class Model(nn.Module):
     """Everything that a run holds. `classes` names its outputs, and `notes` are the facts of its training."""
 
+    opaque = False
+    """Whether another runtime computes its answers, and its own layers are blank."""
     network: Network
     size: Cursor
 

@@ -12,7 +12,7 @@ from plastica.kernels.bank import GROUPS
 from plastica.progress import track, tracking
 from plastica.recipes import schema
 from plastica.recipes.builder import build
-from plastica.recipes.schema import Recipe, Tuning
+from plastica.recipes.schema import Recipe
 from plastica.recipes.sizing import UNIT_STEP
 from plastica.training.fitting import revised
 from plastica.training.model import Model
@@ -22,6 +22,7 @@ PRODUCTS_PER_VALUE = 16
 """Activating, pooling and storing a value take about as long as this many multiplications."""
 MARGIN = 1.15
 """For the work that no layer's width changes."""
+EPOCHS = 5
 STEPS = {"units": UNIT_STEP, "components": 16, "groups": GROUPS}
 SHARES = np.linspace(0, 1, 201)
 
@@ -35,12 +36,14 @@ def pruned(model: Model, data: Dataset, speed_up: float, changes: list[str]) -> 
     widths, recipe = _widths(model, speed_up), model.recipe
     graded = any(isinstance(layer, schema.Graded) for layer in recipe.layers)
     if graded and recipe.tunable and model.task == "classification" and not recipe.tuning:
-        changes = [f"tuning.epochs={Tuning().epochs}", *changes]
+        changes = [f"tuning.epochs={EPOCHS}", *changes]
     revised(model, changes, "of the run")
     sample = data.subset(np.random.default_rng(model.seed).permutation(len(data))[:MOST_ROWS])
     with tracking(None):
         scores = torch.cat([model.readout(features) for _, features in model.features(sample)])
-    for place in track(widths, "Pruning", len(widths)):
+    # Whitenings go first, from the last one back, so that none ever has more components than inputs.
+    order = sorted(widths, key=lambda place: -place if isinstance(recipe.layers[place], schema.Whiten) else place)
+    for place in track(order, "Pruning", len(order)):
         with tracking(None):
             model = narrowed(model, place, widths[place], sample, scores)
     return revised(model, changes, "of the run")
