@@ -91,3 +91,9 @@ def test_a_wide_run_can_be_cut_to_the_narrowest(digits):
         32,
         32,
     ]
+
+
+def test_a_self_trained_run_trains_itself_again(digits):
+    (X, y), rest = (digits[0].samples[:50], digits[0].labels[:50]), digits[0].samples[50:600]
+    small = CompetitiveClassifier("fast").fit(X, y, rest).prune(X, y, 2, rest)._model
+    assert "self_training_rounds" in small.notes and small.recipe.tuning is None

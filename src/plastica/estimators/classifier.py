@@ -65,13 +65,13 @@ class CompetitiveClassifier(ClassifierMixin, CompetitiveEstimator):
         self._adopt(fitted.model, fitted.trainer)
         return self
 
-    def prune(self, X: Any, y: Any, speed_up: float = 3.0, groups: Any = None) -> Self:
+    def prune(self, X: Any, y: Any, speed_up: float = 3.0, unlabelled: Any = None, groups: Any = None) -> Self:
         """A new classifier without the units that these labels do not need, refitted to them. It predicts about
-        `speed_up` times as fast."""
+        `speed_up` times as fast. `unlabelled` and `groups` are as for `fit`."""
         model, new = self._layered(), clone(self)
         data = self._labelled(self._data_for(model, X), y)
         start = pruning.pruned(model, model.cut(data), speed_up, [])
-        fitted = new._fit(start, data, None, groups, class_weight=self.class_weight)
+        fitted = new._fit(start, data, unlabelled, groups, class_weight=self.class_weight)
         new._adopt(fitted.model, fitted.trainer)
         return new
 

@@ -35,7 +35,9 @@ def pruned(model: Model, data: Dataset, speed_up: float, changes: list[str]) -> 
         raise InputError("only a competitive run with a readout can be pruned; give one")
     widths, recipe = _widths(model, speed_up), model.recipe
     graded = any(isinstance(layer, schema.Graded) for layer in recipe.layers)
-    if graded and recipe.tunable and model.task == "classification" and not recipe.tuning:
+    # With few labels, self-training gains more than tuning, which would turn it off.
+    worthwhile = graded and model.task == "classification" and not model.notes.get("self_training_rounds")
+    if worthwhile and recipe.tunable and not recipe.tuning:
         changes = [f"tuning.epochs={EPOCHS}", *changes]
     revised(model, changes, "of the run")
     sample = data.subset(np.random.default_rng(model.seed).permutation(len(data))[:MOST_ROWS])
