@@ -68,7 +68,8 @@ def digit_run(digit_folders, tmp_path_factory):
 
 @pytest.fixture
 def no_report(monkeypatch):
-    monkeypatch.setattr("plastica.report.draw", lambda *_: None)
+    for part in "study", "draw":
+        monkeypatch.setattr(f"plastica.report.{part}", lambda *_: None)
 
 
 @pytest.fixture

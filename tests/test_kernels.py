@@ -74,9 +74,9 @@ def test_update(case, channels_last):
     won = cpu.winners(x, weight, window, torch.zeros(1, len(weight)))[0]
     sums, wins = cpu.patch_sums(x, won, window, len(weight)), cpu.count_wins(won, len(weight))
     expected_sums = reference.patch_sums(x.to_dense(), won.long(), window, len(weight))
-    assert_close(sums.to_dense(), expected_sums, atol=1e-4, rtol=1e-4)
+    assert_close(sums.to_dense().float(), expected_sums, atol=1e-4, rtol=1e-4)
     assert torch.equal(wins, reference.count_wins(won.long(), len(weight)))
-    assert_close(cpu.energy(x), reference.energy(x.to_dense()), rtol=1e-4, atol=0)
+    assert_close(cpu.energy(x).float(), reference.energy(x.to_dense()), rtol=1e-4, atol=0)
     expected = weight.clone()
     reference.move(expected, expected_sums, wins, 0.1)
     cpu.move(weight, sums, wins, 0.1)

@@ -56,6 +56,8 @@ def test_two_processes_match_one(outcomes, case):
     alone, first, second = ({key: own[key] for key in own if key.startswith(f"{case}/")} for own in outcomes)
     assert_close(first, second, rtol=0, atol=0)
     assert_close(first[f"{case}/accuracy"], alone[f"{case}/accuracy"], rtol=0, atol=0.003)
+    if case == "whole: winners":
+        assert_close(first, alone, rtol=0, atol=0)
     if case.startswith("step"):
         solved = rank_worker.CASES[case][0] == "fast"
         stepped = [key for key in alone if not (solved and "readout" in key)]

@@ -33,3 +33,11 @@ def tracking(tracker: Tracker | None) -> Iterator[None]:
         yield
     finally:
         _tracker.reset(token)
+
+
+@contextmanager
+def busy(description: str) -> Iterator[None]:
+    """Work of unknown length, whose parts do not tell of their own progress."""
+    for _ in track([None], description, None):
+        with tracking(None):
+            yield

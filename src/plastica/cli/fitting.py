@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from plastica import ranks
+from plastica import ranks, report
 from plastica.cli import output
 from plastica.cli.choice import Choice
 from plastica.cli.paths import check_output
@@ -41,8 +41,9 @@ def demo(path: Path | None, overwrite: bool) -> None:
     path = path or Path(tempfile.mkdtemp(prefix="plastica-demo-"))
     with output.progress() as notes, claim(path, overwrite) as space:
         model, _, answers = fitting.fit(catalogue.load(catalogue.DEFAULT), training, test)
-        reporting = _save(space, model, Job(training, None, test, {}, {}), answers, notes, None)
-    _summarise(model, path, started, reporting, as_json=False)
+        job, trained = Job(training, None, test, {}, {}), time.perf_counter()
+        _save(space, model, job, answers, report.study(model, training, job), notes, None)
+    _summarise(model, path, started, time.perf_counter() - trained, as_json=False)
     print("Open the report in a browser. Next: plastica fit YOUR_PICTURES -o run")
 
 
@@ -89,7 +90,7 @@ def _needs(start: Recipe | Model, job: Job, reading: float) -> dict[str, Any]:
 def fit(
     sources: Sources, choice: Choice, path: Path, seed: int, device: str, overwrite: bool, resume: bool, as_json: bool
 ) -> None:
-    """Under `torchrun`, the first process owns the run, and the others leave before its report."""
+    """Under `torchrun`, the first process owns the run, and the others leave before it is written."""
     started = time.perf_counter()
     check_output(path, None, sources.paths)
     if sources.test and sources.unlabelled and sources.test.resolve().is_relative_to(sources.unlabelled.resolve()):
@@ -112,6 +113,8 @@ def fit(
                 start = pruning.pruned(whole, training, choice.speed_up or 0, choice.settings) if whole else start
                 fitted = fitting.fit(start, training, job.test, job.unlabelled, **options)
                 model, answers = _beside(whole, fitted, job) if whole else _measured(fitted, training)
+                del fitted
+                trained, found = time.perf_counter(), report.study(model, training, job)
         if not space:
             return
         if done:
@@ -123,7 +126,8 @@ def fit(
             model.layout = choice.layout or tables or getattr(start, "layout", None)
             model.notes |= {"plan": plan, "sources": sources.record(path)}
             model.notes |= {"skipped": job.skipped} if job.skipped else {}
-            reporting = _save(space, model, job, answers, notes, sources.columns.group)
+            _save(space, model, job, answers, found, notes, sources.columns.group)
+            reporting = time.perf_counter() - trained
             if whole:
                 model.notes["speed_up"] = round(pruning.measured_speed_up(whole, model, training), 1)
     _summarise(model, path, started, reporting, as_json)
@@ -161,16 +165,17 @@ def _measured(fitted: fitting.Fitted, training: Dataset) -> tuple[Model, Answers
 
 
 def _save(
-    space: Workspace, model: Model, job: Job, answers: Answers | None, notes: list[str], group: str | None
-) -> float:
-    """Returns the seconds that the report took."""
-    started = time.perf_counter()
-    from plastica import report
-
+    space: Workspace,
+    model: Model,
+    job: Job,
+    answers: Answers | None,
+    found: report.Findings,
+    notes: list[str],
+    group: str | None,
+) -> None:
     with space.finishing() as folder:
-        report.draw(model, folder, job, answers, notes, group)
+        report.draw(model, folder, job, answers, found, notes, group)
         runs.write(model, folder)
-    return time.perf_counter() - started
 
 
 def _summarise(model: Model, path: Path, started: float, reporting: float, as_json: bool) -> None:

@@ -58,7 +58,7 @@ class Chunk(NamedTuple):
 
 
 def decode_chunk(files: list[str], size: tuple[int, ...], wanted: int | None, keep: bool = True) -> Chunk:
-    found, faults, originals = {}, {}, {"sizes": Counter[str](), "depths": Counter[str]()}
+    found, faults, kinds = {}, {}, Counter[tuple[tuple[int, ...], int, np.dtype]]()
     with strictly():
         for file in files:
             try:
@@ -67,9 +67,12 @@ def decode_chunk(files: list[str], size: tuple[int, ...], wanted: int | None, ke
             except Exception as error:
                 faults[str(file)] = cause(error)
                 continue
-            originals["sizes"]["×".join(map(str, original[::-1]))] += 1
-            originals["depths"][f"{len(values)} × {values.dtype}"] += 1
+            kinds[original, len(values), values.dtype] += 1
             found[file] = values[:1] if wanted == 1 and (values == values[0]).all() else values
+    originals = {"sizes": Counter[str](), "depths": Counter[str]()}
+    for (original, channels, depth), count in kinds.items():
+        originals["sizes"]["×".join(map(str, original[::-1]))] += count
+        originals["depths"][f"{channels} × {depth}"] += count
     counts = {len(values): file for file, values in found.items()}
     dtype = np.result_type(np.uint8, *{values.dtype for values in found.values()})
     chunk = np.zeros((len(files), common_channels(counts, wanted), *size), dtype)

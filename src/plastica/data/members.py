@@ -22,7 +22,7 @@ class Member(str):
 
 def binary(file: str) -> BinaryIO:
     if not isinstance(file, Member):
-        return Path(file).open("rb")
+        return open(file, "rb")  # noqa: PTH123 (making a Path adds a tenth to the time for a small picture)
     with Path(file.archive).open("rb") as archive:
         archive.seek(file.offset)
         return io.BytesIO(archive.read(file.size))

@@ -1,6 +1,7 @@
 """Convolution that learns by competition (Shinozaki 2019)."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,7 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from plastica import kernels, ranks
+from plastica import kernels
 from plastica.constraints.layers import free, keepers
 from plastica.errors import InputError
 from plastica.kernels import Map
@@ -22,7 +23,11 @@ MOST_SEPARATE = 15
 
 @dataclass(frozen=True)
 class Wins:
-    """What a batch teaches a competitive layer. Batches add up, with `+`."""
+    """What a batch teaches a competitive layer. Batches add up, with `+`.
+
+    A processor adds in float64, so that once rounded, the sums are the same however the batch was split. Otherwise
+    the last bit would soon change a winner, and that the whole run.
+    """
 
     sums: list[Any]
     """For each group, or for all, the sum of the patches that each unit won: a tensor, or a compact form with
@@ -36,10 +41,10 @@ class Wins:
         sums = [a.to_dense() + b.to_dense() for a, b in zip(self.sums, other.sums, strict=True)]
         return Wins(sums, self.counts + other.counts, self.energy + other.energy)
 
-    def of_all_ranks(self) -> "Wins":
-        """Compact sums travel as they are, which is far less than the weights."""
-        sums = [ranks.total(own) if isinstance(own, Tensor) else ranks.joined(own) for own in self.sums]
-        return Wins(sums, ranks.total(self.counts), ranks.total(self.energy))
+    def mapped(self, change: Callable[[Any], Any]) -> "Wins":
+        """For `ranks.pooled`. Compact sums travel as they are, which is far less than the weights."""
+        sums = [change(own) if isinstance(own, Tensor) else own.with_rows(change) for own in self.sums]
+        return Wins(sums, change(self.counts), change(self.energy))
 
 
 class CompetitiveConv(nn.Module):
@@ -148,7 +153,7 @@ class CompetitiveConv(nn.Module):
     def step(self, wins: Wins, pace: float = 1.0) -> None:
         """Move the filters, at that share of the `rate`, and the conscience that the next step will use."""
         patches = wins.counts.sum(1, keepdim=True)
-        share, patch_length = (wins.counts / patches).to(self.share), (wins.energy / patches).sqrt()
+        share, patch_length = (wins.counts / patches).to(self.share), (wins.energy.to(self.share) / patches).sqrt()
         units = self.out_channels // self.groups
         usual = patches * patch_length / units if self.relative else torch.ones_like(patch_length)
         usual = torch.where(usual > 0, usual, 1)

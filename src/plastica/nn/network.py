@@ -61,7 +61,7 @@ class Network(nn.Sequential):
             layers = [module for module in self.modules() if isinstance(module, CompetitiveConv)]
         lessons = Lessons(layers)
         fusion.run(self, self._accept(batch), lessons, output=False)
-        return lessons if ranks.size() == 1 else [(layer, own.of_all_ranks()) for layer, own in lessons]
+        return list(zip([layer for layer, _ in lessons], ranks.pooled([own for _, own in lessons]), strict=True))
 
     def step(self, lessons: Iterable[tuple[Any, Any]]) -> None:
         for layer, statistics in lessons:

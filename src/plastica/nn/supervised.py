@@ -4,6 +4,7 @@ from types import ModuleType
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from plastica import kernels, ranks
@@ -55,17 +56,30 @@ class Pool(MaxPool):
         return _backend(x).max_pool(x, self._window(x))
 
 
-class _Total(torch.autograd.Function):
-    """The sum over the processes. Its gradient is the sum of theirs."""
+class _Normalise(torch.autograd.Function):
+    """y = γ x̂ + β, where x̂ is standardised by the moments of all processes' `count` values. Through those moments,
+
+        ∂L/∂x = (γ / σ) (g − mean g − x̂ · mean g x̂),   with g = ∂L/∂y,
+
+    and the means are over all processes too (Ioffe and Szegedy 2015).
+    """
 
     @staticmethod
-    def forward(ctx: Any, x: Tensor) -> Tensor:
-        return ranks.total(x.clone())
+    def forward(ctx: Any, x: Tensor, gain: Tensor, bias: Tensor, moments: tuple[Tensor, ...], eps: float) -> Tensor:
+        ctx.save_for_backward(x, gain, *moments)
+        ctx.eps = eps
+        return F.batch_norm(x, moments[1], moments[2], gain, bias, eps=eps)
 
     @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> Tensor:
-        torch.distributed.all_reduce(gradient := gradient.clone(memory_format=torch.contiguous_format))
-        return gradient
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        x, gain, count, mean, variance = ctx.saved_tensors
+        inverse = (variance + ctx.eps).rsqrt()
+        direct, *own = torch.ops.aten.native_batch_norm_backward(
+            gradient, x, gain, mean, variance, mean, inverse, False, ctx.eps, [True] * 3
+        )
+        torch.distributed.all_reduce(sums := torch.stack(own))
+        slope, offset = sums * (gain * inverse / count)
+        return direct.sub_(F.batch_norm(x, mean, variance, slope, offset, eps=ctx.eps)), *own, None, None
 
 
 class Normalisation(nn.modules.batchnorm._BatchNorm):
@@ -77,17 +91,17 @@ class Normalisation(nn.modules.batchnorm._BatchNorm):
     def forward(self, x: Tensor) -> Tensor:
         if not self.training or ranks.size() == 1:
             return super().forward(x)
-        axes, shape, own = (0, *range(2, x.ndim)), (-1, *[1] * (x.ndim - 2)), x.numel() / x.shape[1]
-        mean = x.mean(axes)
-        spread, mean = widened((x - mean.view(shape)).square().mean(axes)), widened(mean)
-        count, first, second = _Total.apply(own * torch.stack([torch.ones_like(mean), mean, spread + mean**2]))
-        mean, variance = (first / count).to(x.dtype), (second / count - (first / count) ** 2).to(x.dtype)
         with torch.no_grad():
+            mean, spread = map(widened, torch.batch_norm_update_stats(x, None, None, 0))
+            own = x.numel() / x.shape[1] * torch.stack([torch.ones_like(mean), mean, spread + mean**2])
+            count, first, second = ranks.total(own)
+            count, mean, variance = (
+                part.to(x) for part in (count, first / count, second / count - (first / count) ** 2)
+            )
             self.get_buffer("running_mean").lerp_(mean, self.momentum or 0)
-            self.get_buffer("running_var").lerp_(variance * (count / (count - 1)).to(x.dtype), self.momentum or 0)
+            self.get_buffer("running_var").lerp_(variance * count / (count - 1), self.momentum or 0)
             self.get_buffer("num_batches_tracked").add_(1)
-        gain = self.weight * (variance + self.eps).rsqrt()
-        return torch.addcmul((self.bias - mean * gain).view(shape), x, gain.view(shape))
+        return _Normalise.apply(x, self.weight, self.bias, (count, mean, variance), self.eps)
 
 
 class Growth(nn.Sequential):

@@ -1,12 +1,13 @@
 """A convolution onto the principal components of its patches."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
 
-from plastica import kernels, ranks
+from plastica import kernels
 from plastica.errors import InputError
 from plastica.kernels import Map
 from plastica.kernels.reference import widened
@@ -17,20 +18,21 @@ from plastica.nn.arguments import PerAxis, check_batch, check_fit, window_from
 class Moments:
     """Σ 1, Σ z and Σ z zᵀ over patches z, for each group, in float64. Batches add up, with `+`."""
 
-    count: int
+    count: Tensor
     first: Tensor
     second: Tensor
 
     def __add__(self, other: "Moments") -> "Moments":
         return Moments(self.count + other.count, self.first + other.first, self.second + other.second)
 
-    def of_all_ranks(self) -> "Moments":
-        return Moments(sum(ranks.each(self.count)), ranks.total(self.first), ranks.total(self.second))
+    def mapped(self, change: Callable[[Tensor], Tensor]) -> "Moments":
+        """For `ranks.pooled`."""
+        return Moments(change(self.count), change(self.first), change(self.second))
 
     def principal(self) -> tuple[Tensor, Tensor, Tensor]:
         """For each group: the mean, the falling variances, and their axes as columns. The matrices are small, so this
         is done on the processor, where every device's run gets the same axes."""
-        mean, second = (sums.cpu().double() / self.count for sums in (self.first, self.second))
+        mean, second = (sums.cpu().double() / self.count.cpu() for sums in (self.first, self.second))
         variances, axes = torch.linalg.eigh(second - mean.mT @ mean)
         return mean, variances.flip(1).clamp_min(0), axes.flip(2)
 
@@ -105,7 +107,9 @@ class Whitening(nn.Module):
         # The large product is taken about the batch's mean, where float32 is enough.
         count, mean = z.shape[1], z.mean(1, keepdim=True)
         z, mean = z - mean, widened(mean)
-        return Moments(count, count * mean, widened(z.mT @ z) + count * mean.mT @ mean)
+        return Moments(
+            z.new_full((), count, dtype=torch.long), count * mean, widened(z.mT @ z) + count * mean.mT @ mean
+        )
 
     @torch.no_grad()
     def step(self, moments: Moments) -> None:

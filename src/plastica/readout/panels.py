@@ -11,7 +11,7 @@ from torch import Tensor
 from plastica import ranks
 
 ROWS = 512
-WORK_WORTH_SHARING = 1e9
+WORK_WORTH_SHARING = 3e8
 Panels = list[Tensor]
 
 
@@ -30,6 +30,14 @@ def add_gram(panels: Panels, x: Tensor, sign: int = 1) -> None:
         panel.addmm_(x[:, span(panel)].T, x[:, : panel.shape[1]], alpha=sign)
 
 
+def gram(x: Tensor) -> Panels:
+    """xᵀx, for an x that every process holds."""
+    panels = zeros(x.shape[1], x)
+    with ranks.alone(x.numel() * x.shape[1] < WORK_WORTH_SHARING):
+        add_gram(panels, x[ranks.share(len(x))])
+        return list(map(ranks.total, panels))
+
+
 def diagonal(panels: Panels) -> Tensor:
     return torch.cat([panel[:, span(panel)].diagonal() for panel in panels])
 
@@ -41,7 +49,7 @@ def cholesky(panels: Iterable[Tensor], ridge: float) -> Panels | None:
         done, block = panel[:, : span(panel).start], panel[:, span(panel)]
         block.diagonal().add_(ridge)
         _substitute(lower, done)
-        factor, failed = torch.linalg.cholesky_ex(block.addmm_(done, done.T, alpha=-1))
+        factor, failed = torch.linalg.cholesky_ex(block.sub_(*gram(done.T)))
         if ranks.first(bool(failed)):
             return None
         block.copy_(factor)

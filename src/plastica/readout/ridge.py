@@ -77,8 +77,7 @@ class Problem:
             squares[: len(part)].addcmul_(part, part)
         self.scale = inverse_deviation(squares.sum(0) / self.total, self.floor)
         self.z.mul_(self.scale)
-        self.matrix = panels.zeros(len(self.z), self.z)
-        panels.add_gram(self.matrix, self.z.T)
+        self.matrix = panels.gram(self.z.T)
         # Centring leaves the matrix singular along the intercept. This fills that direction in; `trial` takes it out.
         panels.add_gram(self.matrix, math.sqrt(self.z.shape[1]) * self.roots[None])
         self.right = (wanted - self.prior) * self.roots[:, None]

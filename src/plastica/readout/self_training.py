@@ -46,9 +46,7 @@ def self_train(sums: RidgeSums, first: Fit, pool: Iterable[Tensor], pool_size: i
     axes, pool = _leading_axes(iter(pool), min(MOST_DIRECTIONS, sums.features, max(1, pool_size // 8)), sums.floor)
     z, taught = _project(chain([known], pool), len(known) + pool_size, sums.origin, axes, weight)
     centre = z.mean(0)
-    gram = panels.zeros(z.shape[1], z)
-    panels.add_gram(gram, z.sub_(centre))
-    if (lower := panels.cholesky(gram, PENALTY * len(z))) is None:
+    if (lower := panels.cholesky(panels.gram(z.sub_(centre)), PENALTY * len(z))) is None:
         return first, 0
 
     # Scores are (samples, copies, classes). The last copy has all the labels.

@@ -37,6 +37,11 @@ def lots_for(clusters: np.ndarray, seed: int) -> Tensor:
     return torch.from_numpy(lots).float()
 
 
+def _last_lot(lots: Tensor) -> Tensor:
+    """The largest that is in the probe."""
+    return lots.kthvalue(min(PROBE, len(lots))).values.clamp_max(1)
+
+
 class Rows(NamedTuple):
     x: Tensor
     labels: Tensor
@@ -47,7 +52,7 @@ class Rows(NamedTuple):
     def probe(self) -> Tensor:
         """The places of about `PROBE` rows, in whole groups."""
         order = self.lots.argsort(stable=True)
-        return order[self.lots[order] <= self.lots[order[:PROBE]].max().clamp_max(1)]
+        return order[self.lots[order] <= _last_lot(self.lots)]
 
     @staticmethod
     def joined(parts: "list[Rows]") -> "Rows":
@@ -82,7 +87,8 @@ class RidgeSums:
         rows = Rows(x.sub_(self.origin), labels, weights, lots.to(x.device))
         self.pending.append(rows if weights.all() else rows.take(weights > 0))
         self.count += len(self.pending[-1].x)
-        if self.count > DUAL_SHARE * self.features and sum(len(rows.x) for rows in self.pending) >= CHUNK:
+        many = self.gram or self.count > DUAL_SHARE * self.features
+        if many and sum(len(rows.x) for rows in self.pending) >= CHUNK:
             self.fold()
 
     def fold(self) -> None:
@@ -101,8 +107,8 @@ class RidgeSums:
         self.fold()
         *self.gram, self.cross, self.totals = map(ranks.total, (*self.gram, self.cross, self.totals))
         self.count = sum(ranks.each(self.count))
-        rows, self.probe = Rows(*ranks.joined(list(Rows.joined(self.probe)))), []
-        self._offer_to_probe(rows)
+        self._trim_probe(_last_lot(ranks.joined(torch.cat([part.lots for part in self.probe]))))
+        self.probe = [Rows(*ranks.joined(list(Rows.joined(self.probe))))]
 
     def unpool(self) -> None:
         """Leave what all processes hold to the first, so that each can go on adding its own rows."""
@@ -137,7 +143,9 @@ class RidgeSums:
 
     def _offer_to_probe(self, rows: Rows) -> None:
         lots = torch.cat([part.lots for part in (*self.probe, rows)])
-        limit = lots.kthvalue(min(PROBE, len(lots))).values.clamp_max(1)
-        self.probe.append(rows.take(rows.lots <= limit))
+        self.probe.append(rows.take(rows.lots <= (limit := _last_lot(lots))))
         if len(lots) > 2 * PROBE:
-            self.probe = [part.take(part.lots <= limit) for part in self.probe]
+            self._trim_probe(limit)
+
+    def _trim_probe(self, limit: Tensor) -> None:
+        self.probe = [part.take(part.lots <= limit) for part in self.probe]

@@ -1,10 +1,43 @@
-"""Each unit's share of wins, and the readout's error curve."""
+"""A run's picture files: its filters, each unit's share of wins, and the readout's error curve."""
+
+import io
+import math
 
 import numpy as np
 from matplotlib.figure import Figure
 
 from plastica.nn import CompetitiveConv
+from plastica.report.filters import filters_of, sheet, shown
 from plastica.training.model import Model
+from plastica.training.runs import PICTURES
+
+MOST_LAYERS = 9
+
+
+def pictures(model: Model) -> dict[str, bytes]:
+    """Those that apply to `model`, by name."""
+    files = {}
+    for name, figure in zip(PICTURES, (filter_sheet(model), win_shares(model), error_curve(model)), strict=True):
+        if figure is not None:
+            figure.savefig(file := io.BytesIO(), format="png", dpi=100)
+            files[name] = file.getvalue()
+    return files
+
+
+def filter_sheet(model: Model) -> Figure | None:
+    layers = list(filters_of(model.network))[:MOST_LAYERS]
+    if not layers:
+        return None
+    columns = min(3, len(layers))
+    rows = math.ceil(len(layers) / columns)
+    figure = Figure(figsize=(4 * columns, 4.2 * rows))
+    figure.subplots_adjust(0.01, 0.01, 0.99, 1 - 0.08 / rows, 0.05, 0.12)
+    for number, filters in enumerate(layers, 1):
+        axes = figure.add_subplot(rows, columns, number)
+        axes.imshow(sheet(filters), interpolation="nearest" if filters.ndim > 3 else "auto")
+        axes.set_title(f"convolution {number}: {len(shown(filters))} of {len(filters)} filters", fontsize=10)
+        axes.set_axis_off()
+    return figure
 
 
 def win_shares(model: Model) -> Figure | None:

@@ -34,8 +34,6 @@ class Comparison:
     """The scores of each."""
     curves: dict[str, list[tuple[int, dict[str, Any]]]]
     """For each method, the scores by number of labels."""
-    data: Dataset
-    features: Tensor
 
 
 def affordable(model: Model, samples: int) -> int:
@@ -50,12 +48,20 @@ def in_turns(labels: np.ndarray, random: np.random.Generator) -> np.ndarray:
     return np.lexsort([labels, np.where(places < 2, places - 2, places / np.bincount(labels)[labels])])
 
 
-def compare(model: Model, training: Dataset, test: Dataset | None, pool: list[Dataset]) -> Comparison:
-    """`pool` is all that the features learned from."""
-    random, cap = np.random.default_rng(model.seed), affordable(model, sum(map(len, pool)))
+def subsets(
+    model: Model, training: Dataset, test: Dataset | None, samples: int, random: np.random.Generator
+) -> list[Dataset]:
+    """Of the training data, and of any test data, for features that learned from that many `samples`."""
+    cap = affordable(model, samples)
     seen = training.subset(np.sort(in_turns(model.encode(training), random)[: cap * 2 // 3 if test else cap]))
-    unseen = test and test.subset(np.sort(in_turns(model.encode(test), random)[: cap - len(seen)]))
-    parts = [seen, *filter(None, [unseen])]
+    return [seen, test.subset(np.sort(in_turns(model.encode(test), random)[: cap - len(seen)]))] if test else [seen]
+
+
+def compare(
+    model: Model, parts: list[Dataset], learned: Tensor, pool: list[Dataset], random: np.random.Generator
+) -> Comparison:
+    """`learned` is the features of the `subsets` in `parts`, and `pool` all that they learned from."""
+    seen, unseen = parts[0], parts[1] if len(parts) > 1 else None
     readout = model.recipe.readout if isinstance(model.recipe.readout, Ridge) else Ridge(type="ridge")
     trainer = RidgeTrainer(model, readout.model_copy(update={"penalty": None}))
     truth = np.concatenate([model.encode(part) for part in parts])
@@ -73,9 +79,8 @@ def compare(model: Model, training: Dataset, test: Dataset | None, pool: list[Da
             outputs[held] = fold_outputs(trainer, [x], rows, taught, held, plain=True)
         return len(taught), Answers(scored or seen, truth[folds != NEVER], outputs[folds != NEVER]).scores()
 
-    learned = torch.cat([model.all_features(part) for part in parts])
     if not scored:
-        return Comparison(len(seen), 0, {}, {}, seen, learned)
+        return Comparison(len(seen), 0, {}, {})
     # Features that have seen every label would be judged unfairly without a test.
     forms = {"learned filters": learned} if unseen or not model.recipe.features_see_labels else {}
     twin = with_random_filters(model, pool)
@@ -93,4 +98,4 @@ def compare(model: Model, training: Dataset, test: Dataset | None, pool: list[Da
     constant = Answers(scored, truth[folds != NEVER], np.tile(usual.numpy(force=True), (len(scored), 1)))
     methods = {name: curve[-1][1] for name, curve in curves.items()}
     methods["the mean" if model.task == "regression" else "the majority"] = constant.scores()
-    return Comparison(len(seen), len(unseen or ()), methods, curves, seen, learned[: len(seen)])
+    return Comparison(len(seen), len(unseen or ()), methods, curves)

@@ -1,39 +1,20 @@
 """Each layer's filters, as pictures."""
 
-import math
 from collections.abc import Iterator
 from itertools import pairwise
 
 import numpy as np
-from matplotlib.figure import Figure
 from PIL import Image
 from torch import nn
 
 from plastica.nn import CompetitiveConv, Whitening, WinTally
 from plastica.nn.supervised import Convolution
 from plastica.report.thumbnails import mosaic, thumbnail
-from plastica.training.model import Model
 
-MOST_SHOWN, MOST_LAYERS = 144, 9
-
-
-def filter_sheet(model: Model) -> Figure | None:
-    layers = list(filters_of(model.network))[:MOST_LAYERS]
-    if not layers:
-        return None
-    columns = min(3, len(layers))
-    rows = math.ceil(len(layers) / columns)
-    figure = Figure(figsize=(4 * columns, 4.2 * rows))
-    figure.subplots_adjust(0.01, 0.01, 0.99, 1 - 0.08 / rows, 0.05, 0.12)
-    for number, filters in enumerate(layers, 1):
-        axes = figure.add_subplot(rows, columns, number)
-        axes.imshow(sheet(filters), interpolation="nearest" if filters.ndim > 3 else "auto")
-        axes.set_title(f"convolution {number}: {len(_shown(filters))} of {len(filters)} filters", fontsize=10)
-        axes.set_axis_off()
-    return figure
+MOST_SHOWN = 144
 
 
-def _shown(filters: np.ndarray) -> np.ndarray:
+def shown(filters: np.ndarray) -> np.ndarray:
     return filters[: MOST_SHOWN if filters.ndim == 4 else MOST_SHOWN // 4]
 
 
@@ -41,7 +22,7 @@ def sheet(filters: np.ndarray) -> Image.Image:
     """Zero is grey."""
     pooled = filters.shape[1] > 3 and filters.ndim > 3
     filters = (
-        np.stack([third.sum(1) for third in np.array_split(_shown(filters), 3, 1)], 1) if pooled else _shown(filters)
+        np.stack([third.sum(1) for third in np.array_split(shown(filters), 3, 1)], 1) if pooled else shown(filters)
     )
     return mosaic([thumbnail(each, signed=True) for each in filters], None if filters.ndim == 4 else 4)
 

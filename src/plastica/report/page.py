@@ -6,33 +6,24 @@ from typing import Any
 
 import jinja2
 import numpy as np
-import torch
-from torch import Tensor
 
 from plastica.data import Dataset
 from plastica.data.job import Job
 from plastica.report import units
-from plastica.report.comparison import Comparison, affordable, compare
+from plastica.report.comparison import Comparison, affordable
 from plastica.report.filters import filters_of, sheet
+from plastica.report.findings import Findings
 from plastica.report.thumbnails import COLOURS, address, mosaic, thumbnail
 from plastica.training.model import Model
 from plastica.training.scoring import Answers
 
-MOST_MISTAKES, MOST_CLASSES, MOST_MAPPED, MOST_SKIPPED = 24, 20, 400, 50
+MOST_MISTAKES, MOST_CLASSES, MOST_SKIPPED = 24, 20, 50
 ACTIVITY_SAMPLES = 200
 
 
-def write(
-    path: Path,
-    model: Model,
-    job: Job,
-    answers: Answers | None,
-    wanted: tuple[Dataset, np.ndarray] | None,
-    notes: list[str],
-) -> None:
-    training = job.labelled(path)
-    pool = [training, *filter(None, [job.unlabelled])]
-    comparison, largest = compare(model, training, job.test, pool), max(pool, key=len)
+def write(path: Path, model: Model, job: Job, answers: Answers | None, found: Findings, notes: list[str]) -> None:
+    comparison, wanted = found.comparison, found.wanted
+    largest = max([job.labelled(path), *filter(None, [job.unlabelled])], key=len)
     count = min(ACTIVITY_SAMPLES, affordable(model, 0) // 2)
     samples = largest.samples[np.sort(np.random.default_rng(model.seed).permutation(len(largest))[:count])]
     classifies, layers = model.task == "classification", list(filters_of(model.network))
@@ -60,7 +51,7 @@ def write(
             for unit, won in units.won_patches(model, samples).items()
         ],
         "activity": units.activity(model, samples),
-        "map": _map(model, comparison),
+        "map": _map(model, found.mapped, found.places) if len(found.places) else [],
         "wanted": [_card(wanted[0], row, _guess(model, wanted[1][row])) for row in range(len(wanted[0]))]
         if wanted
         else [],
@@ -139,20 +130,10 @@ def _curves(comparison: Comparison, measure: str) -> list[tuple[str, list[tuple[
     ]
 
 
-def _map(model: Model, comparison: Comparison) -> list[tuple[float, float, int, str]]:
-    """t-SNE of the leading principal components: each sample's place, its class if it has one, and its name."""
-    rows = np.random.default_rng(model.seed).permutation(len(comparison.data))[:MOST_MAPPED]
-    x: Tensor = comparison.features[rows].cpu()
-    x = (x - x.mean(0)) / (x.std(0) + 0.1 * x.std(0).mean() + 1e-12)
-    if len(rows) < 8 or not x.any():
-        return []
-    from sklearn.manifold import TSNE
-
-    values, vectors = torch.linalg.eigh((x @ x.T).double())
-    components = (vectors * values.clamp_min(0).sqrt())[:, -30:].numpy()
-    places = TSNE(perplexity=min(20, len(rows) / 4), max_iter=400, random_state=0).fit_transform(components)
-    data, truth = comparison.data, model.encode(comparison.data)
+def _map(model: Model, data: Dataset, places: np.ndarray) -> list[tuple[float, float, int, str]]:
+    """Each sample's place, its class if it has one, and its name."""
+    truth = model.encode(data)
     return [
         (across, down, int(truth[row]) if truth.ndim == 1 else 0, f"{data.name(row)}: {_truth(model, truth[row])}")
-        for (across, down), row in zip(_unit_square(places.astype(float), 0).tolist(), rows.tolist(), strict=True)
+        for row, (across, down) in enumerate(_unit_square(places, 0).tolist())
     ]

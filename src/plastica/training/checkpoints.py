@@ -21,7 +21,7 @@ from plastica.progress import track
 from plastica.training.model import Model
 
 SECONDS = 30.0
-"""Between checkpoints, unless writing them would then take more than `MOST_SHARE` of the time."""
+"""Between checkpoints, unless making them would then take more than `MOST_SHARE` of the time."""
 MOST_SHARE = 0.02
 
 
@@ -67,7 +67,9 @@ class Checkpoints:
             yield step
             done = min(step + stride, total)
             if self.path and (next(clock) or (keep_end and done == total)):
+                started = time.monotonic()
                 self._write(self.path, {"stage": stage, "done": done, "parts": [part.state_dict() for part in parts]})
+                self.due = time.monotonic() + max(SECONDS, (time.monotonic() - started) / MOST_SHARE if SECONDS else 0)
 
     def _clock(self) -> Iterator[bool]:
         """For each step, whether a checkpoint is due. Processes wait for each other to agree, so that is done only
@@ -81,7 +83,7 @@ class Checkpoints:
     def _write(self, path: Path, state: dict[str, Any]) -> None:
         if ranks.rank():
             return
-        started, model = time.monotonic(), self.model
+        model = self.model
         state |= {"model": model.state_dict(keep_vars=True), "notes": model.notes, "mirrored": model.mirrored}
         tensors: dict[str, torch.Tensor] = {}
         outline = json.dumps(_outline(state, tensors))
@@ -90,7 +92,6 @@ class Checkpoints:
                 safetensors.torch.save_file(tensors, new, {"outline": outline})
             except safetensors.SafetensorError as error:
                 raise OSError(None, str(error), str(path)) from error
-        self.due = time.monotonic() + max(SECONDS, (time.monotonic() - started) / MOST_SHARE if SECONDS else 0)
 
 
 def _outline(value: Any, tensors: dict[str, torch.Tensor]) -> Any:

@@ -67,8 +67,9 @@ def tune(model: Model, settings: Tuning, data: Dataset, random: np.random.Genera
             lessons = model.network.statistics(x, rivals) if rivals else []
             logits = tuner(fusion.differentiable(model.network, x))
             loss = F.cross_entropy(logits, sent(wanted, x.device), label_smoothing=SMOOTHING, reduction="sum")
-            for weight, gradient in zip(weights, torch.autograd.grad(loss / batches.batch, weights), strict=True):
-                weight.grad = ranks.total(gradient)
+            gradients = ranks.totals(list(torch.autograd.grad(loss / batches.batch, weights)))
+            for weight, gradient in zip(weights, gradients, strict=True):
+                weight.grad = gradient
             tuner.step(pace(step, steps))
             for layer, wins in lessons:
                 layer.step(wins, rivals[layer] * pace(step, steps))

@@ -4,6 +4,8 @@ Winners become `Sparse` maps and stay so from layer to layer. Plain copies are N
 spinning after an operation and would slow the kernel that follows.
 """
 
+import math
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -81,9 +83,9 @@ def patch_sums(x: Map, won: Tensor, window: Window, units: int) -> Tensor | WonP
 
 def energy(x: Map) -> Tensor:
     if isinstance(x, Sparse):
-        return torch.tensor(float(x.starts[:, -1].sum()))
-    values = x.detach().numpy().ravel("K")
-    return torch.tensor(np.einsum("i,i", values, values))
+        return torch.tensor(x.starts[:, -1].sum(dtype=np.float64))
+    values = x.detach().numpy().ravel("K").reshape(len(x), math.prod(x.shape[1:]))
+    return torch.tensor(np.einsum("ij,ij->i", values, values).sum(dtype=np.float64))
 
 
 def one_hot(won: Tensor, like: Tensor) -> Sparse:

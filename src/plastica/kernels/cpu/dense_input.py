@@ -103,7 +103,7 @@ def _add_patches(values: np.ndarray, corners: np.ndarray, taps: np.ndarray, won:
 def patch_sums(x: torch.Tensor, won: np.ndarray, window: Window, units: int) -> torch.Tensor:
     values, corners, taps = patch_layout(x, window)
     spans = ranges(len(x), threads_for(won.size * len(taps)))
-    sums = np.zeros((len(spans), units, len(taps)), np.float32)
+    sums = np.zeros((len(spans), units, len(taps)), np.float64)
 
     def add(part: int) -> None:
         samples = slice(*spans[part])

@@ -102,7 +102,7 @@ def move(weight: torch.Tensor, sums: torch.Tensor | WonPatches, wins: torch.Tens
         threads = threads_for(2 * len(arguments[0].columns) + filters.size / 4)
         run(lambda span: _move_sparse(*span, *arguments), ranges(len(filters), 2 * threads), threads)
     else:
-        _move_dense(filters, filter_rows(sums), wins.numpy(), rate)
+        _move_dense(filters, filter_rows(sums.float()), wins.numpy(), rate)
     if filters.ctypes.data == weight.data_ptr():
         torch.autograd.graph.increment_version(weight)
     else:
