@@ -99,7 +99,7 @@ def default_kernels():
         yield name, lambda layers=layers, x=x: layers(x), 2 * len(x) * positions * layers[0].weight.numel(), "GFLOP/s"
     rows = torch.randn(2048, 4096)
     gram = panels.zeros(4096, rows)
-    yield "Gram matrix", lambda: panels.add_gram(gram, rows), 2048 * 4096**2, "GFLOP/s"
+    yield "Gram matrix", lambda: cpu.add_gram(gram, rows, 1), 2048 * 4096**2, "GFLOP/s"
 
 
 def main():

@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from torch.testing import assert_close
 
 from plastica.kernels import Smoothing, Window, cpu, reference
+from plastica.readout import panels
 
 
 def sparse_map(samples, channels, grid, layers):
@@ -141,6 +142,22 @@ def test_linear_on_the_average_of_two_views():
     expected = weight + x.to_dense().T @ change
     cpu.linear_update(weight, x, change)
     assert_close(weight, expected)
+
+
+@pytest.mark.parametrize(("rows", "columns"), [(1, 1), (7, 33), (257, 531), (3100, 70), (12, 2600)])
+def test_gram_matrix(monkeypatch, rows, columns):
+    for name, value in ("PAIRS_PAY", True), ("FEWEST_ROWS", 1), ("FEWEST_COLUMNS", 1):
+        monkeypatch.setattr(cpu.gram, name, value)
+    x = torch.randn(rows, columns) ** 3 * 10 ** (6 * torch.rand(columns) - 3)
+    # The extremes: nothing; all the length in one value, of each sign; the longest sum.
+    x[:, 1:4], x[0, 2:4], x[:, 4:6] = 0, torch.tensor([5.0, -5.0])[: max(0, columns - 2)], -3
+    found, expected, rounded = panels.zeros(columns, x), panels.zeros(columns, x.double()), x.clone()
+    cpu.add_gram(found, rounded, -1)
+    reference.add_gram(expected, rounded.double(), -1)
+    lengths = x.norm(dim=0)
+    assert ((rounded - x).abs() <= 0.51 * lengths / cpu.gram.LENGTH).all()
+    for ours, theirs in zip(found, expected, strict=True):
+        assert ((ours - theirs).abs() <= 1e-6 * lengths[panels.span(ours)].outer(lengths[: ours.shape[1]])).all()
 
 
 def test_parity_holds_on_a_processor_with_no_extensions(tmp_path):

@@ -5,6 +5,8 @@ import torch
 import torch.nn.functional as F
 from torch.testing import assert_close
 
+from plastica import kernels
+from plastica.kernels.cpu import gram
 from plastica.readout import panels, ridge, sums
 from plastica.readout.calibration import sharpness
 
@@ -49,6 +51,32 @@ def test_fit_and_leave_one_out(samples, features, weighted):
     others = ~torch.eye(samples, dtype=torch.bool)
     held_out = torch.stack([naive(x[o], labels[o], weights[o], scale, 5)(x[i]) for i, o in enumerate(others)])
     assert_close(fit.held_out.sort(0).values, held_out.sort(0).values, atol=5e-4, rtol=0)
+
+
+@pytest.mark.parametrize("weighted", [False, True])
+@pytest.mark.parametrize(("penalty", "fold"), [(0.03, 0), (3, 0.5)], ids=["the least penalty", "half withdrawn"])
+def test_rounding_for_the_gram_matrix_changes_no_score(monkeypatch, weighted, penalty, fold):
+    """At its hardest: classes in order, sparse features, and about as many samples as features."""
+    for name, value in ("PAIRS_PAY", True), ("FEWEST_ROWS", 1), ("FEWEST_COLUMNS", 1):
+        monkeypatch.setattr(gram, name, value)
+    monkeypatch.setattr(sums, "CHUNK", 2048)
+    labels, lots = torch.arange(500) * 3 // 500, torch.randperm(500) / 500
+    x = (torch.randn(500, 300) + 0.3 * torch.randn(3, 300)[labels] - 1).relu().square()
+    rows = sums.Rows(x, labels, torch.tensor([0.5, 1, 4])[labels] if weighted else torch.ones(500), lots)
+
+    def scores():
+        total = sums.RidgeSums(300, 3, seed=0)
+        total.withdrawable = lots[lots < fold]
+        for part in torch.arange(500).split(50):
+            total.add(*rows.take(part))
+        total.fold()
+        total.withdraw(rows.take(lots < fold))
+        fit = ridge.solve(total, penalty)[0]
+        return torch.cat([fit.held_out, x @ fit.weight + fit.bias])
+
+    with kernels.reference_only():
+        exact = scores()
+    assert 0 < (scores() - exact).std() < 0.003 * exact.std()
 
 
 @pytest.mark.parametrize(("samples", "noise"), [(60, 0.01), (60, 3), (400, 0.01), (400, 3)])

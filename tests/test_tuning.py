@@ -15,7 +15,7 @@ from plastica import InputError, constraints
 from plastica.nn import CompetitiveConv, GaussianPool, Network, Rectify, WinnerTakesAll, fusion
 from plastica.recipes import catalogue
 from plastica.recipes.builder import learners
-from plastica.training import fitting, tuning
+from plastica.training import fitting, folds
 from plastica.training.validation import cross_validate
 
 NARROW = ["learning.steps=3", "layers.5.units=8", "layers.1.units=8", "tuning.batch=32"]
@@ -84,7 +84,7 @@ def test_gradients_pass_through_the_winners(digits, constraint):
 
 def test_spared_labels_never_reach_the_features_and_validate_the_run(digits):
     data = digits[0].subset(np.arange(400))
-    spared = tuning.spared(data, 0)
+    spared = folds.spared(data, 0)
     other = copy.copy(data)
     vars(other)["labels"] = np.where(spared, (data.labels + 1) % 10, data.labels)
     first, second = (fitted(each, "input.mirror=never", "tuning.epochs=2") for each in (data, other))

@@ -38,7 +38,7 @@ def test_a_group_is_left_out_whole(samples, features):
 @pytest.mark.parametrize("most", [3000, 100], ids=["five folds", "one fold"])
 @pytest.mark.parametrize("exact", [False, True], ids=["groups", "duplicates"])
 def test_look_alikes_with_random_labels_score_no_better_than_chance(most, exact, monkeypatch):
-    monkeypatch.setattr(validation, "MOST_CROSS_VALIDATED", most)
+    monkeypatch.setattr("plastica.training.folds.MOST_CROSS_VALIDATED", most)
     random, groups = np.random.default_rng(0), np.arange(480) // 3
     x = random.normal(size=(160, 1, 8, 8))[groups] + (0 if exact else random.normal(0, 0.01, (480, 1, 8, 8)))
     data = Dataset(x, groups % 2, groups=None if exact else groups)
@@ -51,7 +51,7 @@ def test_look_alikes_with_random_labels_score_no_better_than_chance(most, exact,
 
 @pytest.mark.parametrize("samples", [150, 1300], ids=["rows", "Gram matrix"])
 def test_one_fold_is_scored_as_by_a_readout_that_never_saw_it(samples, digits, monkeypatch):
-    monkeypatch.setattr(validation, "MOST_CROSS_VALIDATED", 100)
+    monkeypatch.setattr("plastica.training.folds.MOST_CROSS_VALIDATED", 100)
     data = digits[0].subset(np.arange(samples))
     answers, model = validated(data, changes=[*NARROW, "input.mirror=never"])
     held = np.isin(np.arange(samples), np.array(answers.data.names, int))

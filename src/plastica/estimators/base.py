@@ -159,7 +159,7 @@ class CompetitiveEstimator(BaseEstimator):
         parts = [windows(part, recipe.input.window, recipe.input.rate) for part in parts]
         data, *more = alike(parts) if len(data.shape) == 2 else parts
         options |= {"seed": self._seed(), "device": usable(self.device)}
-        fitted = fitting.fit(start or recipe, data, None, next(iter(more), None), **options)
+        fitted = fitting.fit(start or recipe, data, None, next(iter(more), None), validated=False, **options)
         fitted.model.layout = self.layout or (start.layout if start else None)
         return fitted
 

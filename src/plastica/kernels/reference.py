@@ -194,3 +194,13 @@ def linear(x: Tensor, weight: Tensor) -> Tensor:
 def linear_update(weight: Tensor, x: Tensor, change: Tensor) -> None:
     """W ← W + xᵀ change, in place."""
     weight.addmm_(x.T, change)
+
+
+def add_gram(panels: list[Tensor], x: Tensor, sign: int) -> None:
+    """A ← A ± xᵀx, where each panel holds a run of A's rows, from column 0 to the end of its diagonal block.
+
+    A back end may first round x, in place.
+    """
+    for panel in panels:
+        columns = x[:, : panel.shape[1]]
+        panel.addmm_(columns[:, -len(panel) :].T, columns, alpha=sign)

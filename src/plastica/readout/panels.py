@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from plastica import ranks
+from plastica.kernels.reference import add_gram
 
 ROWS = 512
 WORK_WORTH_SHARING = 3e8
@@ -24,17 +25,11 @@ def span(panel: Tensor) -> slice:
     return slice(panel.shape[1] - len(panel), panel.shape[1])
 
 
-def add_gram(panels: Panels, x: Tensor, sign: int = 1) -> None:
-    """A ← A ± xᵀx"""
-    for panel in panels:
-        panel.addmm_(x[:, span(panel)].T, x[:, : panel.shape[1]], alpha=sign)
-
-
 def gram(x: Tensor) -> Panels:
-    """xᵀx, for an x that every process holds."""
+    """xᵀx, not rounded, for an x that every process holds."""
     panels = zeros(x.shape[1], x)
     with ranks.alone(x.numel() * x.shape[1] < WORK_WORTH_SHARING):
-        add_gram(panels, x[ranks.share(len(x))])
+        add_gram(panels, x[ranks.share(len(x))], 1)
         return list(map(ranks.total, panels))
 
 

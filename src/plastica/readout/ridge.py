@@ -14,6 +14,7 @@ from torch import Tensor
 
 from plastica import ranks
 from plastica.errors import InputError
+from plastica.kernels.reference import add_gram
 from plastica.progress import track
 from plastica.readout import panels
 from plastica.readout.sums import DUAL_SHARE, VARIANCE_FLOOR, RidgeSums, Rows, targets
@@ -79,7 +80,7 @@ class Problem:
         self.z.mul_(self.scale)
         self.matrix = panels.gram(self.z.T)
         # Centring leaves the matrix singular along the intercept. This fills that direction in; `trial` takes it out.
-        panels.add_gram(self.matrix, math.sqrt(self.z.shape[1]) * self.roots[None])
+        add_gram(self.matrix, math.sqrt(self.z.shape[1]) * self.roots[None], 1)
         self.right = (wanted - self.prior) * self.roots[:, None]
         self.places = rows.probe()
         self.labels, self.weights, self.lots = (column[self.places] for column in rows[1:])

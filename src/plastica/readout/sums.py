@@ -1,5 +1,6 @@
 """What a ridge readout remembers of its samples. It never grows past the size of one Gram matrix."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -7,7 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from plastica import ranks
+from plastica import kernels, ranks
 from plastica.readout import panels
 from plastica.readout.places import places_among_equals
 
@@ -76,6 +77,8 @@ class RidgeSums:
         self.pending: list[Rows] = []
         self.probe: list[Rows] = []
         self.gram: panels.Panels = []
+        self.withdrawable: Tensor | None = None
+        """The lots of rows that may be taken out again. They are never rounded, since that could not be repeated."""
 
     def add(self, x: Tensor, labels: Tensor, weights: Tensor, lots: Tensor | None = None) -> None:
         """Takes `x` over, and changes it."""
@@ -98,9 +101,17 @@ class RidgeSums:
             parts = [self.pending.pop()]
             while self.pending and sum(len(rows.x) for rows in parts) < CHUNK:
                 parts.append(self.pending.pop())
-            rows = Rows.joined(parts)
-            self._offer_to_probe(rows)
-            self._sum(rows, 1)
+            for rows, backend in self._by_backend(Rows.joined(parts)):
+                self._sum(rows, 1, backend.add_gram)
+                self._offer_to_probe(rows)
+
+    def _by_backend(self, rows: Rows) -> list[tuple[Rows, Any]]:
+        fastest = kernels.backend(rows.x)
+        if self.withdrawable is None or fastest is kernels.reference:
+            return [(rows, fastest)]
+        exact = torch.isin(rows.lots, self.withdrawable)
+        parts = (rows.take(~exact), fastest), (rows.take(exact), kernels.reference)
+        return [(part, backend) for part, backend in parts if len(part.x)]
 
     def pool(self) -> None:
         """Every process has added its own rows. Afterwards, each holds the sums of all."""
@@ -119,20 +130,24 @@ class RidgeSums:
             self.count, self.probe = 0, [self.probe[0].take(slice(0))]
 
     def withdraw(self, rows: Rows) -> None:
-        """Take out whole groups that were added before, with their features as they were given."""
+        """Take out whole `withdrawable` groups that were added before, with their features as they were given."""
         if self.gram:
             self.fold()
-            self._sum(rows._replace(x=rows.x - self.origin), -1)
+            added = rows.take(rows.weights > 0)
+            self._sum(added._replace(x=added.x.sub_(self.origin)), -1, kernels.reference.add_gram)
         for parts in self.pending, self.probe:
             for place, part in enumerate(parts):
                 parts[place] = part.take(~torch.isin(part.lots, rows.lots))
         self.count -= int(rows.weights.count_nonzero())
 
-    def _sum(self, rows: Rows, sign: int) -> None:
-        weighted = F.pad(targets(rows.labels, self.classes), (0, 1), value=1) * (sign * rows.weights[:, None])
-        self.cross.addmm_(rows.x.T, weighted)
-        self.totals += weighted.sum(0)
-        panels.add_gram(self.gram, rows.x if (rows.weights == 1).all() else rows.x * rows.weights.sqrt()[:, None], sign)
+    def _sum(self, rows: Rows, sign: int, add_gram: Callable[[panels.Panels, Tensor, int], None]) -> None:
+        """`add_gram` may round the rows. They stay so, for the equations hold only if all their parts have the same."""
+        roots, weighted = rows.weights.sqrt()[:, None], bool((rows.weights != 1).any())
+        add_gram(self.gram, rows.x.mul_(roots) if weighted else rows.x, sign)
+        x = rows.x.div_(roots) if weighted else rows.x
+        wanted = F.pad(targets(rows.labels, self.classes), (0, 1), value=1) * (sign * rows.weights[:, None])
+        self.cross.addmm_(x.T, wanted)
+        self.totals += wanted.sum(0)
 
     def state_dict(self) -> dict[str, Any]:
         return vars(self) | {"generator": self.generator.get_state()}

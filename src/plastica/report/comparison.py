@@ -12,10 +12,11 @@ from plastica.data import Dataset
 from plastica.readout.places import classes_of, places_among_equals
 from plastica.recipes.schema import Ridge
 from plastica.report.baselines import raw_values, with_random_filters
+from plastica.training.folds import NEVER, folds_for
 from plastica.training.model import Model
 from plastica.training.ridge_stage import RidgeTrainer
 from plastica.training.scoring import Answers
-from plastica.training.validation import NEVER, fold_outputs, folds_for
+from plastica.training.validation import fold_outputs
 
 PRODUCTS = 3e10
 """Multiplications for the features of one subset, so that a report takes a few seconds."""

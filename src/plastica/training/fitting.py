@@ -49,10 +49,12 @@ def fit(
     device: str = "cpu",
     class_weight: ClassWeight = None,
     checkpoints: Checkpoints | None = None,
+    validated: bool = True,
 ) -> Fitted:
     """Train a model, from a recipe or on another model's features.
 
-    Nothing is learned from `test`; the scores on it go to the model's notes.
+    Nothing is learned from `test`; the scores on it go to the model's notes. Without it, a fit that will not be
+    `validated` either is a little quicker.
     """
     sources, checkpoints = [data, *filter(None, [unlabelled])], checkpoints or Checkpoints()
     model = blank(start, data, len(unlabelled or ()), seed).to(device)
@@ -80,7 +82,7 @@ def fit(
             if model.recipe.tuning:
                 tune(model, model.recipe.tuning, data, random, checkpoints)
             if trainer:
-                trainer.add(data, checkpoints)
+                trainer.add(data, checkpoints, validated and not test)
                 trainer.solve(unlabelled)
             elif isinstance(readout, Softmax):
                 train_softmax(model, readout, data, test, random, checkpoints)
@@ -101,7 +103,7 @@ def refit(model: Model, data: Dataset) -> Model:
     """Another readout on the same features."""
     model = copy.copy(model)
     model.recipe = model.recipe.model_copy(update={"tuning": None})
-    return fit(model, data, seed=model.seed, device=str(model.device)).model
+    return fit(model, data, seed=model.seed, device=str(model.device), validated=False).model
 
 
 def plan(start: Recipe | Model, sources: dict[str, Dataset], seed: int) -> dict[str, Any]:

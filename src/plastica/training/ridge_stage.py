@@ -24,8 +24,8 @@ from plastica.readout.sums import DUAL_SHARE, RidgeSums, Rows, lots_for
 from plastica.readout.tasks import calibrated
 from plastica.recipes.schema import Ridge
 from plastica.training.checkpoints import Checkpoints
+from plastica.training.folds import single_fold, spared, validation_folds
 from plastica.training.model import Model
-from plastica.training.tuning import spared
 
 ClassWeight = Mapping[Any, float] | str | None
 MIRROR_TRIAL_SAMPLES = 1000
@@ -76,7 +76,8 @@ class RidgeTrainer:
             rows = self.rows(data, labels).take(torch.from_numpy(trial))
             model.mirrored = bool(self.best(self.views(data, trial), rows)[0])
 
-    def add(self, data: Dataset, checkpoints: Checkpoints | None = None) -> None:
+    def add(self, data: Dataset, checkpoints: Checkpoints | None = None, validated: bool = False) -> None:
+        """If the readout is to be `validated`, the fold for that is added so that it can be withdrawn."""
         model, checkpoints = self.model, checkpoints or Checkpoints()
         model.inputs.check(data)
         if not self.begun:
@@ -84,6 +85,8 @@ class RidgeTrainer:
         rows = self.rows(data, model.encode(data), self.sums.count)
         if model.recipe.tuning and not self.sums.count:
             self.last_spared = float(rows.lots[torch.from_numpy(spared(data, model.seed))].max())
+        if validated and single_fold(model, data):
+            self.sums.withdrawable = rows.lots[torch.from_numpy(validation_folds(model, data) == 0)]
         # With few samples the rows themselves are kept, and then every process needs them all.
         apart = ranks.size() > 1 and len(data) > max(DUAL_SHARE * model.width, model.batch)
         state = _Apart(self.sums) if apart else self.sums

@@ -16,27 +16,19 @@ from plastica.errors import InputError
 from plastica.kernels import sent
 from plastica.nn import Whitening, fusion
 from plastica.progress import tracking
-from plastica.readout.sums import lots_for
 from plastica.recipes.builder import learners
 from plastica.recipes.schema import Tuning
 from plastica.training.backprop import pace
 from plastica.training.batches import Shuffled
 from plastica.training.checkpoints import Checkpoints
 from plastica.training.draws import Draws
+from plastica.training.folds import spared
 from plastica.training.model import Model
 from plastica.training.tuner import Tuner
 from plastica.training.warps import shifted
 
-SPARED_SHARE, MOST_SPARED = 0.1, 1000
 SMOOTHING = 0.1
 MEASURED_SAMPLES, MEASURED_VALUES = 3000, 2**26
-
-
-def spared(data: Dataset, seed: int) -> np.ndarray:
-    """The samples that tuning never sees, so that they can calibrate and validate the readout. They have the smallest
-    lots, so they are whole clusters and in the readout's probe."""
-    lots = lots_for(data.clusters, seed).numpy()
-    return lots <= np.sort(lots)[min(MOST_SPARED, math.ceil(SPARED_SHARE * len(data))) - 1]
 
 
 def tune(model: Model, settings: Tuning, data: Dataset, random: np.random.Generator, checkpoints: Checkpoints) -> None:

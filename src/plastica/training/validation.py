@@ -9,38 +9,16 @@ from plastica.data.storage import slices
 from plastica.kernels import dense
 from plastica.progress import note, track, tracking
 from plastica.readout import ridge
-from plastica.readout.places import classes_of
 from plastica.readout.sums import Rows
 from plastica.readout.tasks import answers
 from plastica.training import fitting
+from plastica.training.folds import NEVER, single_fold, validation_folds
 from plastica.training.model import Model
 from plastica.training.ridge_stage import RidgeTrainer
 from plastica.training.scoring import Answers
-from plastica.training.tuning import spared
 
-FOLDS = 5
-MOST_CROSS_VALIDATED = 3000
-"""With more labels than this, one fold of up to about this many is enough."""
-NEVER = -1
-"""The fold of samples that are always trained on."""
-
-
-def folds_for(labels: np.ndarray, clusters: np.ndarray, seed: int, count: int = FOLDS) -> np.ndarray:
-    """Each sample's fold. Clusters stay whole, and are dealt out class by class, the largest first.
-
-    A class that lies in one cluster cannot be learned without it, so that cluster is in no fold.
-    """
-    labels = classes_of(labels)
-    pairs = np.unique(np.stack([labels, clusters]), axis=1)
-    lonely = pairs[1, np.bincount(pairs[0])[pairs[0]] == 1]
-    sizes, rarest = np.bincount(clusters), np.zeros(clusters.max() + 1, int)
-    by_rarity = np.argsort(-np.bincount(labels)[labels], kind="stable")
-    rarest[clusters[by_rarity]] = labels[by_rarity]
-    order = np.lexsort([np.random.default_rng(seed).random(len(sizes)), -sizes, rarest])
-    order = order[~np.isin(order, lonely)]
-    folds = np.full(len(sizes), NEVER)
-    folds[order] = np.arange(len(order)) % count
-    return folds[clusters]
+MOST_WITHDRAWN = 6000
+"""Samples whose features are held at once."""
 
 
 def fold_outputs(
@@ -61,11 +39,7 @@ def cross_validate(model: Model, trainer: RidgeTrainer | None, data: Dataset) ->
             "give --test for an accuracy"
         )
         return None
-    truth = model.encode(data)
-    many = len(data) > MOST_CROSS_VALIDATED or model.recipe.tuning is not None
-    folds = folds_for(truth, data.clusters, model.seed, max(FOLDS, round(len(data) / MOST_CROSS_VALIDATED)))
-    if model.recipe.tuning:
-        folds = np.where(folds == NEVER, NEVER, ~spared(data, model.seed))
+    truth, many, folds = model.encode(data), single_fold(model, data), validation_folds(model, data)
     scored = folds == 0 if many else folds != NEVER
     if model.task == "classification" and (alone := np.setdiff1d(truth, truth[folds != NEVER])).size:
         note(
@@ -93,7 +67,7 @@ def cross_validate(model: Model, trainer: RidgeTrainer | None, data: Dataset) ->
 def _without(trainer: RidgeTrainer, data: Dataset, rows: Rows) -> np.ndarray:
     """Taking a fold out of the sums spares a second pass over all the rest."""
     model = trainer.model
-    for part in slices(len(data), 2 * MOST_CROSS_VALIDATED):
+    for part in slices(len(data), MOST_WITHDRAWN):
         features = model.all_features(data.subset(np.arange(len(data))[part]))
         trainer.sums.withdraw(rows.take(part)._replace(x=features))
     problem = ridge.Problem(trainer.sums)

@@ -24,6 +24,7 @@ from plastica.kernels.cpu import (
     winograd,
 )
 from plastica.kernels.cpu.graded_gradient import RectifiedPool
+from plastica.kernels.cpu.gram import add_gram as add_gram
 from plastica.kernels.cpu.separable import smooth_pool as smooth_pool
 from plastica.kernels.cpu.sparse_linear import thin as thin
 from plastica.kernels.cpu.tallies import tallies as tallies

@@ -17,6 +17,8 @@ from numba.extending import intrinsic, models, overload, register_model
 _FEATURES = binding.get_host_cpu_features().flatten() if config.CPU_FEATURES is None else config.CPU_FEATURES
 LANES = 32 if "+avx512f" in _FEATURES else 16
 """Floats in a row of a register tile: six such rows, and their operands, fit the register file."""
+PAIRS_PAY = "+avx512vnni" in _FEATURES if LANES == 32 else "+avx2" in _FEATURES
+"""Whether `pair_products` is one instruction, with more products to the cycle than floats get."""
 
 Typed = tuple[Any, Callable[..., Any]]
 I32 = ir.IntType(32)
@@ -168,6 +170,18 @@ _arithmetic(operator.add, "fadd", "add")
 _arithmetic(operator.sub, "fsub", "sub")
 _arithmetic(operator.mul, "fmul", "mul")
 _arithmetic(operator.rshift, "", "lshr")
+
+
+@intrinsic
+def pair_products(_: Any, a: Any, b: Any) -> Typed:
+    """a₀b₀ + a₁b₁, where each 32-bit lane holds two signed 16-bit integers."""
+
+    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        narrow, wide = (ir.VectorType(ir.IntType(bits), 2 * a.lanes) for bits in (16, 32))
+        both = builder.mul(*(builder.sext(builder.bitcast(pairs, narrow), wide) for pairs in arguments))
+        return builder.add(*(_shuffle(builder, both, both, list(range(odd, 2 * a.lanes, 2))) for odd in (0, 1)))
+
+    return a(a, a), build
 
 
 @intrinsic
