@@ -8,13 +8,9 @@ only that the pipeline learns.
 
 import argparse
 import io
-import json
 import os
-import subprocess
-import sys
 import tarfile
 import tempfile
-import time
 from itertools import groupby
 from pathlib import Path
 
@@ -31,23 +27,31 @@ from plastica.data import decoding
 STREAMED = "import plastica.cli, plastica.data.decoding as d; d.MOST_KEPT_CELLS = 0; plastica.cli.main()"
 
 
-def processes(train, test, recipes, scratch):
+def timed_job(count, arguments):
     """Each process has one thread, and the job as many cores as processes."""
-    print("| recipe | processes | seconds | without start and report | accuracy |")
-    cores, environment = sorted(os.sched_getaffinity(0)), os.environ | {"OMP_NUM_THREADS": "1"}
+    launcher = ["-m", "torch.distributed.run", f"--nproc-per-node={count}", "--master-addr=127.0.0.1"] * (count > 1)
+    cores = sorted(os.sched_getaffinity(0))[:count]
+    return measure(
+        *arguments,
+        program=(*launcher, "-m", "plastica"),
+        env=os.environ | {"OMP_NUM_THREADS": "1"},
+        preexec_fn=lambda: os.sched_setaffinity(0, cores),
+    )
+
+
+def processes(train, test, recipes, settings, rounds, scratch):
+    """One process and two take turns, and the quickest round of each counts: other work on a machine only adds time."""
+    print("| recipe | one process (s) | two | speed-up | once started | accuracy, of one and of two | every round |")
     for recipe in recipes:
-        for count in 1, 2:
-            launcher = ["-m", "torch.distributed.run", f"--nproc-per-node={count}", "--master-addr=127.0.0.1"]
-            arguments = "fit", train, "--test", test, "--recipe", recipe, "-o", scratch / "run", "--overwrite", "--json"
-            started = time.perf_counter()
-            printed = subprocess.check_output(
-                [sys.executable, *launcher * (count > 1), "-m", "plastica", *arguments],
-                env=environment,
-                preexec_fn=lambda count=count: os.sched_setaffinity(0, cores[:count]),
-            )
-            got, took = json.loads(printed), time.perf_counter() - started
-            inner = got["seconds"] - got["report_seconds"]
-            print(f"| {recipe} | {count} | {took:.0f} | {inner:.0f} | {got['accuracy']:.2%} |", flush=True)
+        arguments = train, "--test", test, "--recipe", recipe, "-o", scratch / "run", *(f"--set={s}" for s in settings)
+        jobs = [[timed_job(count, arguments) for count in (1, 2)] for _ in range(rounds)]
+        one, two = (min(own, key=lambda job: job["seconds"]) for own in zip(*jobs, strict=True))
+        every = ", ".join(f"{alone['seconds']:.0f}/{both['seconds']:.0f}" for alone, both in jobs)
+        print(
+            f"| {recipe} | {one['seconds']:.1f} | {two['seconds']:.1f} | {one['seconds'] / two['seconds']:.2f} | "
+            f"{one['own_seconds'] / two['own_seconds']:.2f} | {one['accuracy']:.2%}, {two['accuracy']:.2%} | {every} |",
+            flush=True,
+        )
 
 
 def write_shards(folder, split, samples, classes=1000):
@@ -111,13 +115,15 @@ def imagenet(sources, scratch):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--processes", nargs="+")
+    parser.add_argument("--set", action="append", default=[], help="for the recipes of --processes")
+    parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--streaming", type=Path)
     parser.add_argument("--imagenet", type=Path)
     options = parser.parse_args()
     print(machine())
     with tempfile.TemporaryDirectory() as scratch:
         if options.processes:
-            processes(*options.processes[:2], options.processes[2:], Path(scratch))
+            processes(*options.processes[:2], options.processes[2:], options.set, options.rounds, Path(scratch))
         for part, folder in (streaming, options.streaming), (imagenet, options.imagenet):
             if folder:
                 files = sorted(file for file in folder.iterdir() if file.suffix.lower() in (".jpg", ".jpeg"))

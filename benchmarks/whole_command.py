@@ -24,7 +24,8 @@ def measure(*arguments, program=("-m", "plastica"), **process_options):
     _, status, usage = os.wait4(process.pid, 0)
     if status:
         sys.exit(f"failed: {' '.join(command)}")
-    return json.loads(printed) | {"seconds": time.perf_counter() - started, "memory": usage.ru_maxrss * 1024 / 1e9}
+    facts, wall = json.loads(printed), time.perf_counter() - started
+    return facts | {"own_seconds": facts["seconds"], "seconds": wall, "memory": usage.ru_maxrss * 1024 / 1e9}
 
 
 def main():

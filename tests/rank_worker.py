@@ -3,14 +3,19 @@
 import os
 import signal
 import sys
+from functools import partial
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import safetensors.torch
+import torch
 
 from plastica import cli, ranks
 from plastica.data import Dataset
 from plastica.data.digits import demo_digits
+from plastica.nn.supervised import Normalisation
+from plastica.readout import panels, ridge, sums
 from plastica.recipes import catalogue
 from plastica.training import checkpoints, model
 from plastica.training.fitting import fit
@@ -46,7 +51,37 @@ def results():
         fitted = fit(catalogue.load(name, changes), training, test).model
         found |= {f"{case}/{key}": tensor.contiguous() for key, tensor in fitted.state_dict().items()}
         found[f"{case}/accuracy"] = fitted.inputs.peak.new_tensor(fitted.notes["accuracy"])
-    return found
+    return found | {f"{name}/{key}": own.contiguous() for name, part in PARTS.items() for key, own in part().items()}
+
+
+def normalised():
+    """The output and every gradient, for shares whose means differ."""
+    x, slope = torch.randn(2, 7, 3, 4, 5, generator=torch.Generator().manual_seed(0))
+    x, own, norm = x + torch.arange(7.0).view(-1, 1, 1, 1), ranks.share(7), Normalisation(3)
+    norm.load_state_dict({"weight": torch.tensor([2, -1, 0.5]), "bias": torch.ones(3)}, strict=False)
+    y = norm(x := x[own].requires_grad_())
+    y.backward(slope[own])
+    found = {"y": ranks.joined(y.detach()), "x": ranks.joined(x.grad)} | dict(norm.named_buffers())
+    return found | dict(zip(["gain", "offset"], ranks.totals([norm.weight.grad, norm.bias.grad]), strict=True))
+
+
+def readout(samples, features):
+    """With every product shared, however small. Of many samples, each process adds its own, through a checkpoint."""
+    x = torch.randn(samples, features, generator=torch.Generator().manual_seed(0))
+    rows = sums.Rows(x, x[:, :3].argmax(1), torch.ones(samples), sums.lots_for(np.arange(samples), 0))
+    total, apart = sums.RidgeSums(features, 3, seed=0), samples > features
+    with mock.patch.multiple(panels, ROWS=16, WORK_WORTH_SHARING=0), mock.patch.object(sums, "PROBE", 20):
+        for half in rows.take(slice(samples // 2)), rows.take(slice(samples // 2, None)):
+            if apart:
+                total.unpool()
+            total.add(*(half.take(ranks.share(len(half.x))) if apart else half))
+            if apart:
+                total.pool()
+        fit = ridge.solve(total)[0]
+    return {"weight": fit.weight, "bias": fit.bias, "held_out": fit.held_out}
+
+
+PARTS = {"normalisation": normalised, "many rows": partial(readout, 203, 45), "few rows": partial(readout, 39, 70)}
 
 
 def command(arguments, fatal):

@@ -47,13 +47,25 @@ def outcomes(tmp_path_factory):
     """Of one process, then of each of two."""
     alone, folder = rank_worker.results(), tmp_path_factory.mktemp("ranks")
     statuses, errors = job(2, "cases", folder)
-    assert statuses == [0, 0], errors[0]
+    assert statuses == [0, 0] and "Warning" not in errors[0], errors[0]
     return alone, *(safetensors.torch.load_file(folder / f"{rank}.safetensors") for rank in range(2))
+
+
+def of_case(outcomes, case):
+    return ({key: own[key] for key in own if key.startswith(f"{case}/")} for own in outcomes)
+
+
+@pytest.mark.parametrize("part", rank_worker.PARTS)
+def test_shared_arithmetic_matches_one_process(outcomes, part):
+    alone, first, second = of_case(outcomes, part)
+    assert_close(first, second, rtol=0, atol=0)
+    assert alone
+    assert_close(first, alone, rtol=0, atol=1e-5)
 
 
 @pytest.mark.parametrize("case", rank_worker.CASES)
 def test_two_processes_match_one(outcomes, case):
-    alone, first, second = ({key: own[key] for key in own if key.startswith(f"{case}/")} for own in outcomes)
+    alone, first, second = of_case(outcomes, case)
     assert_close(first, second, rtol=0, atol=0)
     assert_close(first[f"{case}/accuracy"], alone[f"{case}/accuracy"], rtol=0, atol=0.003)
     if case == "whole: winners":
@@ -81,4 +93,7 @@ def test_torchrun_makes_one_run_and_prints_once(digit_folders, tmp_path):
     command = sys.executable, "-m", *launcher, "-m", "plastica", "fit", digit_folders, "-o", tmp_path / "run", *NARROW
     done = subprocess.run(command, env=ENVIRONMENT, capture_output=True, text=True, timeout=240)
     assert done.returncode == 0, done.stderr
-    assert json.loads(done.stdout)["accuracy"] > 0.9 and (tmp_path / "run" / runs.REPORT).exists()
+    assert json.loads(done.stdout)["accuracy"] > 0.9
+    page = (tmp_path / "run" / runs.REPORT).read_text(encoding="utf-8")
+    assert "A map of the features" in page and "random filters" in page
+    assert all((tmp_path / "run" / name).exists() for name in runs.PICTURES)

@@ -96,6 +96,16 @@ def test_memory_does_not_grow_with_the_samples(monkeypatch):
     assert 20 <= sum(len(rows.x) for rows in total.probe + total.pending) < 100
 
 
+def test_sums_that_were_left_to_another_process_hoard_no_rows(monkeypatch):
+    """Processes that folded at different steps would each wait for the other."""
+    x, labels = problem(300, 200)
+    total = streamed(x, labels, torch.ones(300))
+    monkeypatch.setattr("plastica.ranks.rank", lambda: 1)
+    total.unpool()
+    total.add(x[:25], labels[:25], torch.ones(25))
+    assert total.count == 25 and not total.pending
+
+
 def test_a_thousand_classes():
     labels = torch.arange(4000) % 1000
     x = torch.randn(1000, 200)[labels] + 0.3 * torch.randn(4000, 200)
