@@ -47,8 +47,11 @@ def convolve(x: Tensor, weight: Tensor, window: Window, inhibited: bool) -> Tens
     weight = weight - weight.mean(0) if inhibited else weight
     if winograd.suits(x, weight, window):
         return winograd.convolve(x, weight, window.padding[0])
-    # The output takes the filters' layout, even from a grey input, whose own is ambiguous.
-    return reference.responses(x, weight.clone(memory_format=torch.channels_last) if x.ndim == 4 else weight, window)
+    if x.ndim == 4:
+        # The output takes the filters' layout, even from a grey input, whose own is ambiguous. So is that of the
+        # filters' gradient, which the view brings back to the strides that DistributedDataParallel expects.
+        weight = weight.flatten().view_as(weight).clone(memory_format=torch.channels_last)
+    return reference.responses(x, weight, window)
 
 
 def rectified_pool(
