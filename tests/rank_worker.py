@@ -65,10 +65,10 @@ def normalised():
     return found | dict(zip(["gain", "offset"], ranks.totals([norm.weight.grad, norm.bias.grad]), strict=True))
 
 
-def readout(samples, features):
+def readout(samples, features, group):
     """With every product shared, however small. Of many samples, each process adds its own, through a checkpoint."""
     x = torch.randn(samples, features, generator=torch.Generator().manual_seed(0))
-    rows = sums.Rows(x, x[:, :3].argmax(1), torch.ones(samples), sums.lots_for(np.arange(samples), 0))
+    rows = sums.Rows(x, x[:, :3].argmax(1), torch.ones(samples), sums.lots_for(np.arange(samples) // group, 0))
     total, apart = sums.RidgeSums(features, 3, seed=0), samples > features
     with mock.patch.multiple(panels, ROWS=16, WORK_WORTH_SHARING=0), mock.patch.object(sums, "PROBE", 20):
         for half in rows.take(slice(samples // 2)), rows.take(slice(samples // 2, None)):
@@ -81,7 +81,13 @@ def readout(samples, features):
     return {"weight": fit.weight, "bias": fit.bias, "held_out": fit.held_out}
 
 
-PARTS = {"normalisation": normalised, "many rows": partial(readout, 203, 45), "few rows": partial(readout, 39, 70)}
+PARTS = {
+    "normalisation": normalised,
+    "many rows": partial(readout, 203, 45, 1),
+    "many rows in groups": partial(readout, 203, 45, 7),
+    "few rows in groups": partial(readout, 39, 70, 3),
+    "one group in the probe": partial(readout, 203, 45, 29),
+}
 
 
 def command(arguments, fatal):

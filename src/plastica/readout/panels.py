@@ -43,7 +43,7 @@ def cholesky(panels: Iterable[Tensor], ridge: float) -> Panels | None:
     for panel in panels:
         done, block = panel[:, : span(panel).start], panel[:, span(panel)]
         block.diagonal().add_(ridge)
-        _substitute(lower, done)
+        _substitute_together(lower, done)
         factor, failed = torch.linalg.cholesky_ex(block.sub_(*gram(done.T)))
         if ranks.first(bool(failed)):
             return None
@@ -53,9 +53,7 @@ def cholesky(panels: Iterable[Tensor], ridge: float) -> Panels | None:
 
 
 def _substitute(lower: Panels, rows: Tensor) -> Tensor:
-    """rows ← rows L⁻ᵀ. Nearly all of a factorisation's work is here, so the processes share the rows."""
-    if ranks.size() > 1 and rows.numel() * rows.shape[1] > WORK_WORTH_SHARING:
-        return rows.copy_(ranks.by_rows(lambda own: _substitute(lower, rows[own]), len(rows)))
+    """rows ← rows L⁻ᵀ"""
     for panel in lower:
         own = span(panel)
         rest = torch.addmm(rows[:, own], rows[:, : own.start], panel[:, : own.start].T, alpha=-1)
@@ -63,14 +61,21 @@ def _substitute(lower: Panels, rows: Tensor) -> Tensor:
     return rows
 
 
+def _substitute_together(lower: Panels, rows: Tensor) -> Tensor:
+    """For rows that every process holds. Nearly all of a factorisation's work is here, so they share it."""
+    if ranks.size() > 1 and rows.numel() * rows.shape[1] > WORK_WORTH_SHARING:
+        return rows.copy_(ranks.by_rows(lambda own: _substitute(lower, rows[own]), len(rows)))
+    return _substitute(lower, rows)
+
+
 def half_solve(lower: Panels, rows: Tensor) -> Tensor:
-    """L⁻¹ x for each row x. The dot product of two is xᵀ (L Lᵀ)⁻¹ y."""
+    """L⁻¹ x for each of this process's rows x. The dot product of two is xᵀ (L Lᵀ)⁻¹ y."""
     return _substitute(lower, rows.clone())
 
 
 def solve(lower: Panels, right: Tensor) -> Tensor:
     """(L Lᵀ)⁻¹ right"""
-    rows = _substitute(lower, right.T.clone(memory_format=torch.contiguous_format))
+    rows = _substitute_together(lower, right.T.clone(memory_format=torch.contiguous_format))
     for panel in reversed(lower):
         own = span(panel)
         rows[:, own] = torch.linalg.solve_triangular(panel[:, own], rows[:, own], upper=False, left=False)

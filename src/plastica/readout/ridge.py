@@ -128,32 +128,43 @@ class Problem:
         lower = panels.cholesky(map(self._standardised, self.matrix), penalty)
         if lower is None:
             return None
-        solution, half = panels.solve(lower, self.right), panels.half_solve(lower, self.probe)
+        solution, own = panels.solve(lower, self.right), self._own_groups()
         wanted, roots = targets(self.labels, len(self.prior)), self.weights.sqrt()[:, None]
+        half = panels.half_solve(lower, self.probe[own])
         if self.dual:
             intercept = 1 / self.total / (penalty + self.features * self.total)
-            residuals = self._left_out(solution[self.places], half, 0, 1, intercept)
+            residuals = self._left_out(own, solution[self.places[own]], half, 0, 1, intercept)
         else:
-            residuals = roots * (wanted - self.prior - self.probe @ solution)
-            residuals = self._left_out(residuals, half.mul_(roots), 1, -1, 1 / self.total)
-        return Fit(solution, self.prior, penalty, wanted - residuals / roots, self.labels, self.weights)
+            residuals = roots[own] * (wanted[own] - self.prior - self.probe[own] @ solution)
+            residuals = self._left_out(own, residuals, half.mul_(roots[own]), 1, -1, 1 / self.total)
+        return Fit(solution, self.prior, penalty, wanted - ranks.joined(residuals) / roots, self.labels, self.weights)
+
+    def _own_groups(self) -> slice:
+        """This process's run of the probe. Its ends move back to the start of a group."""
+        share, count = ranks.share(len(self.lots)), len(self.lots)
+        return slice(
+            *(int((self.lots < self.lots[end]).sum()) if 0 < end < count else end for end in (share.start, share.stop))
+        )
 
     def in_features(self, trial: Fit) -> Fit:
         """For the features as they were given. It costs a pass over them, so only the best trial gets it."""
         weight = ((trial.weight.T @ self.z).T if self.dual else trial.weight) * self.scale[:, None]
         return replace(trial, weight=weight, bias=self.prior - self.centre @ weight)
 
-    def _left_out(self, residuals: Tensor, half: Tensor, identity: int, sign: int, intercept: Tensor) -> Tensor:
-        """M⁻¹ r for each group of the probe, where M = identity + sign · half halfᵀ − intercept · √w √wᵀ is the group's
-        block of I − H, or in the samples' space of the inverse."""
-        diagonal = identity + sign * torch.linalg.vector_norm(half, dim=1).square() - intercept * self.weights
+    def _left_out(
+        self, own: slice, residuals: Tensor, half: Tensor, identity: int, sign: int, intercept: Tensor
+    ) -> Tensor:
+        """M⁻¹ r for each of the `own` groups, where M = identity + sign · half halfᵀ − intercept · √w √wᵀ is the
+        group's block of I − H, or in the samples' space of the inverse."""
+        weights = self.weights[own]
+        diagonal = identity + sign * torch.linalg.vector_norm(half, dim=1).square() - intercept * weights
         out, start = residuals / diagonal[:, None], 0
-        for size in self.lots.unique_consecutive(return_counts=True)[1].tolist():
-            own, start = slice(start, start + size), start + size
+        for size in self.lots[own].unique_consecutive(return_counts=True)[1].tolist():
+            group, start = slice(start, start + size), start + size
             if size > 1:
-                block = sign * half[own] @ half[own].T - intercept * self.weights[own].outer(self.weights[own]).sqrt()
+                block = sign * half[group] @ half[group].T - intercept * weights[group].outer(weights[group]).sqrt()
                 block.diagonal().add_(identity)
-                out[own] = torch.linalg.solve_ex(block, residuals[own]).result
+                out[group] = torch.linalg.solve_ex(block, residuals[group]).result
         return out
 
 

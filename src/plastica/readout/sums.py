@@ -74,6 +74,8 @@ class RidgeSums:
         self.features, self.classes, self.floor = features, classes, floor
         self.generator = torch.Generator().manual_seed(seed)
         self.count = 0
+        self.expected = 0
+        """The `count` to come, if it is known. Rows that are bound to be many need not wait."""
         self.pending: list[Rows] = []
         self.probe: list[Rows] = []
         self.gram: panels.Panels = []
@@ -90,7 +92,7 @@ class RidgeSums:
         rows = Rows(x.sub_(self.origin), labels, weights, lots.to(x.device))
         self.pending.append(rows if weights.all() else rows.take(weights > 0))
         self.count += len(self.pending[-1].x)
-        many = self.gram or self.count > DUAL_SHARE * self.features
+        many = self.gram or max(self.count, self.expected) > DUAL_SHARE * self.features
         if many and sum(len(rows.x) for rows in self.pending) >= CHUNK:
             self.fold()
 

@@ -87,6 +87,7 @@ class RidgeTrainer:
             self.last_spared = float(rows.lots[torch.from_numpy(spared(data, model.seed))].max())
         if validated and single_fold(model, data):
             self.sums.withdrawable = rows.lots[torch.from_numpy(validation_folds(model, data) == 0)]
+        self.sums.expected = self.sums.count + int(rows.weights.count_nonzero())
         # With few samples the rows themselves are kept, and then every process needs them all.
         apart = ranks.size() > 1 and len(data) > max(DUAL_SHARE * model.width, model.batch)
         state = _Apart(self.sums) if apart else self.sums
