@@ -7,6 +7,7 @@ cache, and increments of counters in the L1 cache.
 """
 
 import argparse
+from functools import partial
 from itertools import islice
 from pathlib import Path
 
@@ -17,7 +18,7 @@ from step_speed import prepare
 from timing import machine, seconds
 
 import plastica
-from plastica.kernels import cpu
+from plastica.kernels import cpu, reference
 from plastica.kernels.cpu.patches import patches_of
 from plastica.kernels.cpu.products import BLOCK, products
 from plastica.kernels.cpu.simd import LANES, load, peek, store
@@ -99,7 +100,8 @@ def default_kernels():
         yield name, lambda layers=layers, x=x: layers(x), 2 * len(x) * positions * layers[0].weight.numel(), "GFLOP/s"
     rows = torch.randn(2048, 4096)
     gram = panels.zeros(4096, rows)
-    yield "Gram matrix", lambda: cpu.add_gram(gram, rows, 1), 2048 * 4096**2, "GFLOP/s"
+    for name, backend in ("Gram matrix", cpu), ("the same by torch, in float32", reference):
+        yield name, partial(backend.add_gram, gram, rows, 1), 2048 * 4096**2, "GFLOP/s"
 
 
 def main():
