@@ -68,3 +68,9 @@ def test_every_kernel_compiles(capability, monkeypatch):
     update.binary_sums(binary, won, window, 256)
     update.move(weight, weight, torch.ones(256, dtype=torch.int64), 0.1)
     assert len(assembly) == 8
+
+
+def test_a_command_that_loaded_triton_ends_in_silence():
+    program = "from plastica import cli\nwith cli._loading(): import torch\nimport torch._dynamo, triton"
+    done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+    assert (done.returncode, done.stderr) == (0, "")

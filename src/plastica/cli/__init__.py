@@ -50,7 +50,8 @@ def _loading() -> Iterator[None]:
     if "torch" in sys.modules:
         yield
         return
-    atexit.register(gc.freeze)
+    # Triton, which torch's optimisers load, prints pages about leaks unless it is collected.
+    atexit.register(lambda: None if "triton" in sys.modules else gc.freeze())
     gc.disable()
     try:
         yield
