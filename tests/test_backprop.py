@@ -13,6 +13,7 @@ from plastica.constraints import check
 from plastica.data import Dataset
 from plastica.kernels import Window, cpu, reference
 from plastica.recipes import catalogue, schema
+from plastica.training import muon
 from plastica.training.draws import Draws
 from plastica.training.fitting import fit
 from plastica.training.muon import orthogonalised
@@ -45,6 +46,15 @@ def test_halving_gives_the_reference_and_its_gradient_ties_included(shape):
     ours, plain = (backend.max_pool(x, window) for backend in (cpu, reference))
     gradient = torch.randn_like(plain)
     assert_close(*((u, torch.autograd.grad(u, x, gradient)) for u in (ours, plain)), atol=0, rtol=0)
+
+
+@pytest.mark.parametrize(("shape", "rank"), [((20, 180), 20), ((180, 20), 20), ((32, 32), 32), ((64, 300), 3)])
+def test_muons_iteration_is_the_plain_one(shape, rank):
+    matrix = (torch.randn(shape[0], rank) * torch.logspace(0, 3, rank)) @ torch.randn(rank, shape[1])
+    x, (a, b, c) = matrix.double() / matrix.norm(), muon.QUINTIC
+    for _ in range(muon.ITERATIONS):
+        x = a * x + b * x @ x.T @ x + c * x @ x.T @ x @ x.T @ x
+    assert (orthogonalised(matrix) - x).norm() < 0.005 * x.norm()
 
 
 def test_muons_step_is_nearly_orthogonal():

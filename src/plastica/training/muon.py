@@ -4,6 +4,7 @@ torch's own takes no convolutions and computes in bfloat16, which most processor
 """
 
 from collections.abc import Iterable
+from functools import reduce
 from typing import Any
 
 import torch
@@ -15,12 +16,18 @@ ITERATIONS = 4
 
 
 def orthogonalised(matrix: Tensor) -> Tensor:
-    """With all singular values brought near 1, by the Newton-Schulz iteration X ← aX + b(XXᵀ)X + c(XXᵀ)²X."""
+    """With all singular values brought near 1, by the Newton-Schulz iteration X ← PX, with P = a + bXXᵀ + c(XXᵀ)².
+
+    Filters are much wider than they are many, so the iteration runs on XXᵀ, and X takes the product of the Ps at once.
+    """
     tall, (a, b, c) = len(matrix) > matrix.shape[1], QUINTIC
     x = (matrix.T if tall else matrix) / matrix.norm().clamp_min(1e-12)
+    gram, factors = x @ x.T, list[Tensor]()
     for _ in range(ITERATIONS):
-        gram = x @ x.T
-        x = torch.addmm(x, torch.addmm(gram, gram, gram, beta=b, alpha=c), x, beta=a)
+        gram = factors[-1] @ gram @ factors[-1] if factors else gram
+        factors.append(torch.addmm(gram, gram, gram, beta=b, alpha=c))
+        factors[-1].diagonal().add_(a)
+    x = reduce(torch.mm, reversed(factors)) @ x
     return x.T if tall else x
 
 
