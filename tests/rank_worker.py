@@ -108,5 +108,7 @@ if __name__ == "__main__":
     if sys.argv[1] == "cases":
         with ranks.together(cuda=False):
             safetensors.torch.save_file(results(), Path(sys.argv[2], f"{ranks.rank()}.safetensors"))
+        threads = [name.read_text() for name in Path("/proc/self/task").glob("*/comm")]
+        assert not any("gloo" in name for name in threads), "a thread that outlives the job can abort the exit"
     else:
         command(sys.argv[2:], int(sys.argv[1]))

@@ -69,6 +69,10 @@ def together(cuda: bool) -> Iterator[None]:
         return
     import torch.distributed as dist
 
+    # Optimisers load this module, whose default arguments keep any group that exists by then. The group's threads
+    # would outlive it, and abort the process as it exits.
+    import torch.distributed.nn.functional  # noqa: F401
+
     def stopped(*_: object) -> None:
         raise InputError("the job was stopped, or lost one of its processes; repeat the command with --resume")
 
