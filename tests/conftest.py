@@ -67,6 +67,13 @@ def digit_run(digit_folders, tmp_path_factory):
 
 
 @pytest.fixture
+def integer_gram(monkeypatch):
+    """The Gram kernel takes any size, on any processor."""
+    for name, value in ("PAIRS_PAY", True), ("FEWEST_ROWS", 1), ("FEWEST_COLUMNS", 1):
+        monkeypatch.setattr(f"plastica.kernels.cpu.gram.{name}", value)
+
+
+@pytest.fixture
 def no_report(monkeypatch):
     for part in "study", "draw":
         monkeypatch.setattr(f"plastica.report.{part}", lambda *_: None)

@@ -145,9 +145,7 @@ def test_linear_on_the_average_of_two_views():
 
 
 @pytest.mark.parametrize(("rows", "columns"), [(1, 1), (7, 33), (257, 531), (3100, 70), (12, 2600)])
-def test_gram_matrix(monkeypatch, rows, columns):
-    for name, value in ("PAIRS_PAY", True), ("FEWEST_ROWS", 1), ("FEWEST_COLUMNS", 1):
-        monkeypatch.setattr(cpu.gram, name, value)
+def test_gram_matrix(integer_gram, rows, columns):
     x = torch.randn(rows, columns) ** 3 * 10 ** (6 * torch.rand(columns) - 3)
     # The extremes: nothing; all the length in one value, of each sign; the longest sum.
     x[:, 1:4], x[0, 2:4], x[:, 4:6] = 0, torch.tensor([5.0, -5.0])[: max(0, columns - 2)], -3

@@ -6,7 +6,6 @@ import torch.nn.functional as F
 from torch.testing import assert_close
 
 from plastica import kernels
-from plastica.kernels.cpu import gram
 from plastica.readout import panels, ridge, sums
 from plastica.readout.calibration import sharpness
 
@@ -55,10 +54,8 @@ def test_fit_and_leave_one_out(samples, features, weighted):
 
 @pytest.mark.parametrize("weighted", [False, True])
 @pytest.mark.parametrize(("penalty", "fold"), [(0.03, 0), (3, 0.5)], ids=["the least penalty", "half withdrawn"])
-def test_rounding_for_the_gram_matrix_changes_no_score(monkeypatch, weighted, penalty, fold):
+def test_rounding_for_the_gram_matrix_changes_no_score(integer_gram, monkeypatch, weighted, penalty, fold):
     """At its hardest: classes in order, sparse features, and about as many samples as features."""
-    for name, value in ("PAIRS_PAY", True), ("FEWEST_ROWS", 1), ("FEWEST_COLUMNS", 1):
-        monkeypatch.setattr(gram, name, value)
     monkeypatch.setattr(sums, "CHUNK", 2048)
     labels, lots = torch.arange(500) * 3 // 500, torch.randperm(500) / 500
     x = (torch.randn(500, 300) + 0.3 * torch.randn(3, 300)[labels] - 1).relu().square()

@@ -47,8 +47,8 @@ def single_fold(model: Model, data: Dataset) -> bool:
     return len(data) > MOST_CROSS_VALIDATED or model.recipe.tuning is not None
 
 
-def validation_folds(model: Model, data: Dataset) -> np.ndarray:
-    """Each sample's fold, for the accuracy of a run with no test data."""
+def validation_folds(model: Model, data: Dataset, labels: np.ndarray) -> np.ndarray:
+    """Each sample's fold, for the accuracy of a run with no test data. `labels` are as `Model.encode` gives them."""
     count = max(FOLDS, round(len(data) / MOST_CROSS_VALIDATED))
-    folds = folds_for(model.encode(data), data.clusters, model.seed, count)
+    folds = folds_for(labels, data.clusters, model.seed, count)
     return np.where(folds == NEVER, NEVER, ~spared(data, model.seed)) if model.recipe.tuning else folds

@@ -82,11 +82,11 @@ class RidgeTrainer:
         model.inputs.check(data)
         if not self.begun:
             self.begin(data, checkpoints.fresh)
-        rows = self.rows(data, model.encode(data), self.sums.count)
+        rows = self.rows(data, labels := model.encode(data), self.sums.count)
         if model.recipe.tuning and not self.sums.count:
             self.last_spared = float(rows.lots[torch.from_numpy(spared(data, model.seed))].max())
         if validated and single_fold(model, data):
-            self.sums.withdrawable = rows.lots[torch.from_numpy(validation_folds(model, data) == 0)]
+            self.sums.withdrawable = rows.lots[torch.from_numpy(validation_folds(model, data, labels) == 0)]
         self.sums.expected = self.sums.count + int(rows.weights.count_nonzero())
         # With few samples the rows themselves are kept, and then every process needs them all.
         apart = ranks.size() > 1 and len(data) > max(DUAL_SHARE * model.width, model.batch)

@@ -39,7 +39,8 @@ def cross_validate(model: Model, trainer: RidgeTrainer | None, data: Dataset) ->
             "give --test for an accuracy"
         )
         return None
-    truth, many, folds = model.encode(data), single_fold(model, data), validation_folds(model, data)
+    truth = model.encode(data)
+    many, folds = single_fold(model, data), validation_folds(model, data, truth)
     scored = folds == 0 if many else folds != NEVER
     if model.task == "classification" and (alone := np.setdiff1d(truth, truth[folds != NEVER])).size:
         note(

@@ -77,9 +77,6 @@ class WonPatches:
     window: Window
     units: int
 
-    def __len__(self) -> int:
-        return len(self.won)
-
     def with_rows(self, change: Callable[[np.ndarray], np.ndarray]) -> "WonPatches":
         return replace(self, x=self.x.with_rows(change), won=change(self.won))
 
