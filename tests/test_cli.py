@@ -65,7 +65,7 @@ def test_a_new_readout_on_an_old_runs_features(plastica, run, digit_folders, tmp
     assert plastica(*command, "--set", "readout.penalty=10").status == 0
     old, new = runs.read(run), runs.read(tmp_path / "second")
     assert (new.classes.tolist(), new.notes["penalty"]) == (["round", "straight"], 10)
-    assert all(map(torch.equal, old.network.state_dict().values(), new.network.state_dict().values()))
+    assert all(map(torch.equal, old.network.state_dict().values(), new.network.state_dict().values(), strict=False))
     assert plastica("predict", tmp_path / "second", digit_folders / "train" / "zero").out.count("straight") == 0
 
 

@@ -4,19 +4,17 @@ import logging
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Protocol, TypeVar
-
-Item = TypeVar("Item")
+from typing import Protocol
 
 
 class Tracker(Protocol):
-    def __call__(self, items: Iterable[Item], description: str, total: int | None) -> Iterable[Item]: ...
+    def __call__[Item](self, items: Iterable[Item], description: str, total: int | None) -> Iterable[Item]: ...
 
 
 _tracker: ContextVar[Tracker | None] = ContextVar("tracker", default=None)
 
 
-def track(items: Iterable[Item], description: str, total: int | None) -> Iterable[Item]:
+def track[Item](items: Iterable[Item], description: str, total: int | None) -> Iterable[Item]:
     """`items`, through the current tracker if there is one."""
     tracker = _tracker.get()
     return items if tracker is None else tracker(items, description, total)

@@ -12,7 +12,7 @@ from typing import Any
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TimeRemainingColumn
 
-from plastica.progress import Item, tracking
+from plastica.progress import tracking
 
 SECONDS_BETWEEN_LOG_LINES = 30
 MOST_LISTED = 12
@@ -37,7 +37,7 @@ def progress(quiet: bool = False) -> Iterator[list[str]]:
         *columns, console=console, refresh_per_second=4, redirect_stdout=False, disable=not console.is_terminal
     )
 
-    def tracker(items: Iterable[Item], description: str, total: int | None) -> Iterator[Item]:
+    def tracker[Item](items: Iterable[Item], description: str, total: int | None) -> Iterator[Item]:
         task = bars.add_task(description, total=total)
         started = logged = time.monotonic()
         try:

@@ -35,7 +35,7 @@ class _Through(torch.autograd.Function):
     """Joins a finished w to θ. It frees nothing in its backward pass, so one w serves any number of those."""
 
     @staticmethod
-    def forward(ctx: Any, theta: Tensor, w: Tensor, keeper: "Keeper") -> Tensor:
+    def forward(ctx: Any, theta: Tensor, w: Tensor, keeper: Keeper) -> Tensor:
         ctx.theta, ctx.w, ctx.keeper = theta, w, keeper
         return w.detach()
 
@@ -51,7 +51,7 @@ class _Traceable(torch.autograd.Function):
     generate_vmap_rule = True
 
     @staticmethod
-    def forward(theta: Tensor, w: Tensor, keeper: "Keeper") -> Tensor:
+    def forward(theta: Tensor, w: Tensor, keeper: Keeper) -> Tensor:
         return w.clone()
 
     @staticmethod

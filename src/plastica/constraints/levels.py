@@ -11,7 +11,7 @@ from torch._C import _are_functorch_transforms_active
 
 from plastica.constraints.base import Codes, Constraint, require, widened
 
-Scale = Tensor | float
+type Scale = Tensor | float
 MOST_LEVELS = 2**16
 MOST_LEVELS_REFINED = 16
 """With more levels than this, the largest weight sets the scale."""

@@ -1,7 +1,6 @@
 """The three calls on a whole model: `constrain`, `check` and `bake`."""
 
 import copy
-from typing import TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -12,13 +11,12 @@ from plastica.constraints.layers import keepers, set_keepers
 from plastica.constraints.selection import Place, Rules, Selection, places, select
 from plastica.errors import InputError
 
-Model = TypeVar("Model", bound=nn.Module)
 USUAL_INPUT = 0.4
 """The mean of a rectified standard normal. A fresh bias cancels what such inputs add up to."""
 
 
 @torch.no_grad()
-def constrain(
+def constrain[Model: nn.Module](
     model: Model,
     constraint: Rules,
     *,
@@ -93,7 +91,7 @@ def check(
     return Verdict({place.name: own.contains(w) for (place, own), w in zip(chosen, weights, strict=True)})
 
 
-def bake(model: Model) -> Model:
+def bake[Model: nn.Module](model: Model) -> Model:
     """A plain copy of `model` whose parameters are the constrained weights. It saves and exports without plastica."""
     plain = copy.deepcopy(model)
     for layer in plain.modules():

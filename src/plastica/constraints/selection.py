@@ -13,10 +13,10 @@ from plastica.constraints.layers import own_weights
 from plastica.constraints.smooth import Custom
 from plastica.errors import InputError
 
-Selector = str | type[nn.Module] | nn.Module
-Selection = Selector | Iterable[Selector] | None
-Rule = Constraint | Callable[[Tensor], Tensor]
-Rules = Rule | Mapping[Selector, Rule | None]
+type Selector = str | type[nn.Module] | nn.Module
+type Selection = Selector | Iterable[Selector] | None
+type Rule = Constraint | Callable[[Tensor], Tensor]
+type Rules = Rule | Mapping[Selector, Rule | None]
 
 
 class Place(NamedTuple):

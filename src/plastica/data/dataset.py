@@ -124,7 +124,7 @@ class Dataset:
             name: hashlib.sha256(texts[name]).hexdigest()[:16] for name in texts
         }
 
-    def subset(self, rows: np.ndarray, samples: Samples | None = None) -> "Dataset":
+    def subset(self, rows: np.ndarray, samples: Samples | None = None) -> Dataset:
         """Those places, or where a mask is true. The samples keep their names, also if `samples` replace them."""
         rows = np.flatnonzero(rows) if rows.dtype == bool else rows
         if samples is None and len(rows) == len(self) and (rows == np.arange(len(self))).all():
@@ -136,7 +136,7 @@ class Dataset:
             vars(part)["digests"] = self.digests[rows]
         return part
 
-    def with_numbers(self) -> "Dataset":
+    def with_numbers(self) -> Dataset:
         """With its labels as the numbers to predict."""
         if self.labels is None or (self.labels.ndim > 1 and self.labels.dtype.kind == "f"):
             return self

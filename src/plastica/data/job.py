@@ -50,7 +50,7 @@ class Job:
             masks.append(mask)
         return masks
 
-    def without_leaks(self) -> "Job":
+    def without_leaks(self) -> Job:
         labelled, unlabelled = self.leaks()
         if not (self.training and (labelled.any() or unlabelled.any())):
             return self

@@ -5,7 +5,7 @@ import unicodedata
 from collections.abc import Callable, Sequence
 from functools import cached_property
 
-Parts = tuple[str, ...]
+type Parts = tuple[str, ...]
 
 
 def _parts(name: str) -> Parts:

@@ -14,7 +14,7 @@ class Member(str):
     size: int
 
     @classmethod
-    def of(cls, archive: str, name: str, offset: int, size: int) -> "Member":
+    def of(cls, archive: str, name: str, offset: int, size: int) -> Member:
         member = cls(f"{archive}/{name}")
         member.archive, member.offset, member.size = archive, offset, size
         return member

@@ -18,7 +18,7 @@ MOST_BYTES, MOST_ROWS, MOST_COLUMNS = 2**27, 2**21, 256
 TRIAL_ROWS = 200
 """These many decide which sheet, separator and column are meant."""
 FORMULA = re.compile(r"'*(?:[=@\t\r]|[+-](?!\d*\.?\d*(?:[eE][+-]?\d+)?$))")
-Row = tuple[int, list[str]]
+type Row = tuple[int, list[str]]
 """A row's number as a spreadsheet shows it, and its cells."""
 
 

@@ -37,7 +37,7 @@ class Sources:
         return near | {"columns": self.columns, "skip_bad": self.skip_bad} if near.keys() == paths.keys() else {}
 
     @classmethod
-    def recorded(cls, record: dict[str, Any] | None, run: Path) -> "Sources":
+    def recorded(cls, record: dict[str, Any] | None, run: Path) -> Sources:
         paths: Any = {name: (run / record[name]).resolve() for name in PATHS if record and name in record}
         if not record or not all(path.exists() for path in paths.values()):
             raise InputError(f"{run}: it does not know where its data is now; give DATA, as for `plastica fit`")

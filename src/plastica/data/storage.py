@@ -62,7 +62,7 @@ class Stored(Lazy):
         self.file.write(np.ascontiguousarray(np.broadcast_to(values, (len(values), *self.shape[1:])), self.dtype).data)
 
 
-Samples = np.ndarray | Lazy
+type Samples = np.ndarray | Lazy
 
 
 def allocate(shape: tuple[int, ...], dtype: npt.DTypeLike) -> np.ndarray | Stored:

@@ -26,7 +26,7 @@ from plastica.training.devices import usable
 from plastica.training.model import Model
 from plastica.training.workspace import claim
 
-RecipeSource = str | os.PathLike[str] | Recipe
+type RecipeSource = str | os.PathLike[str] | Recipe
 
 
 def plain(values: Any) -> Any:
@@ -142,7 +142,7 @@ class CompetitiveEstimator(BaseEstimator):
             raise InputError(f"{type(self).__name__} requires y to be passed, but the target y is None")
         return y
 
-    def _start(self, X: Any, features: "Features") -> tuple[Model | None, Dataset]:
+    def _start(self, X: Any, features: Features) -> tuple[Model | None, Dataset]:
         """The model whose `features` a new fit keeps, if any, and its data."""
         if features is None:
             return None, self._first_data(X)
@@ -179,4 +179,4 @@ class CompetitiveEstimator(BaseEstimator):
         return self._answers(X, lambda model, data: model.all_features(data).numpy(force=True))
 
 
-Features = CompetitiveEstimator | str | os.PathLike[str] | None
+type Features = CompetitiveEstimator | str | os.PathLike[str] | None

@@ -30,7 +30,7 @@ __all__ = [
     "with_triton",
 ]
 
-Map = torch.Tensor | Sparse | Slots
+type Map = torch.Tensor | Sparse | Slots
 _choice = ContextVar("kernels", default="triton" if os.environ.get("PLASTICA_TRITON") == "1" else "proven")
 
 

@@ -30,7 +30,7 @@ class Sparse:
     """What kernels have derived from this map."""
 
     @classmethod
-    def empty(cls, samples: int, channels: int, grid: Shape, per_cell: int) -> "Sparse":
+    def empty(cls, samples: int, channels: int, grid: Shape, per_cell: int) -> Sparse:
         """All zeros, with room for `per_cell` ones in each cell."""
         cells = math.prod(grid)
         if cells * channels >= 2**31:
@@ -52,10 +52,10 @@ class Sparse:
     def __len__(self) -> int:
         return len(self.index)
 
-    def __getitem__(self, samples: slice | np.ndarray) -> "Sparse":
+    def __getitem__(self, samples: slice | np.ndarray) -> Sparse:
         return self.with_rows(lambda rows: rows[samples])
 
-    def with_rows(self, change: Callable[[np.ndarray], np.ndarray]) -> "Sparse":
+    def with_rows(self, change: Callable[[np.ndarray], np.ndarray]) -> Sparse:
         """The map of other samples, which `change` picks or joins."""
         return replace(self, index=change(self.index), starts=change(self.starts))
 

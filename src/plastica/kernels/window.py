@@ -7,7 +7,7 @@ import numpy as np
 
 from plastica.errors import InputError
 
-Shape = tuple[int, ...]
+type Shape = tuple[int, ...]
 
 
 @dataclass(frozen=True)
@@ -21,7 +21,7 @@ class Window:
     round_up: bool = False
 
     @classmethod
-    def pooling(cls, size: Shape, stride: Shape) -> "Window":
+    def pooling(cls, size: Shape, stride: Shape) -> Window:
         return cls(size, stride, (0,) * len(size), (1,) * len(size), round_up=True)
 
     @property

@@ -10,7 +10,7 @@ from plastica import kernels
 from plastica.errors import InputError
 from plastica.kernels import Map, Shape, Window
 
-PerAxis = int | Sequence[int]
+type PerAxis = int | Sequence[int]
 _trusted = ContextVar("trusted", default=False)
 
 

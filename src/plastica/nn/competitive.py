@@ -37,11 +37,11 @@ class Wins:
     energy: Tensor
     """(groups, 1): the sum of the patches' squared lengths, as estimated from the input's mean square."""
 
-    def __add__(self, other: "Wins") -> "Wins":
+    def __add__(self, other: Wins) -> Wins:
         sums = [a.to_dense() + b.to_dense() for a, b in zip(self.sums, other.sums, strict=True)]
         return Wins(sums, self.counts + other.counts, self.energy + other.energy)
 
-    def mapped(self, change: Callable[[Any], Any]) -> "Wins":
+    def mapped(self, change: Callable[[Any], Any]) -> Wins:
         """For `ranks.pooled`. Compact sums travel as they are, which is far less than the weights."""
         sums = [change(own) if isinstance(own, Tensor) else own.with_rows(change) for own in self.sums]
         return Wins(sums, change(self.counts), change(self.energy))

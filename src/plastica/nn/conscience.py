@@ -7,7 +7,7 @@ from torch import Tensor
 
 from plastica.errors import InputError
 
-Form = Literal["integrated", "instant", "adaptive", "none"]
+type Form = Literal["integrated", "instant", "adaptive", "none"]
 
 
 @dataclass(frozen=True)
@@ -26,8 +26,8 @@ class Conscience:
     rate: float = 0.01
 
     def __post_init__(self) -> None:
-        if self.form not in get_args(Form):
-            raise InputError(f"there is no conscience {self.form!r}; choose from {', '.join(get_args(Form))}")
+        if self.form not in get_args(Form.__value__):
+            raise InputError(f"there is no conscience {self.form!r}; choose from {', '.join(get_args(Form.__value__))}")
 
     def step(self, bias: Tensor, share: Tensor, patch_length: Tensor) -> None:
         """Update `bias` in place. The last axis of `bias` and `share` runs over one group of rivals."""

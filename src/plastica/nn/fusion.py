@@ -1,7 +1,7 @@
 """Walks through a network's modules, turning the runs that it knows into kernel calls."""
 
 from collections.abc import Iterable, Iterator
-from typing import Any, TypeGuard, TypeVar
+from typing import Any, TypeGuard
 
 import torch
 from torch import Tensor, nn
@@ -18,14 +18,12 @@ from plastica.nn.pooling import GaussianPool, MaxPool
 from plastica.nn.tally import WinTally
 from plastica.nn.whitening import Whitening
 
-Kind = TypeVar("Kind", bound=nn.Module)
-
 
 def _hooked(module: nn.Module) -> bool:
     return bool(module._forward_hooks or module._forward_pre_hooks)
 
 
-def _stock(module: nn.Module | None, kind: type[Kind]) -> TypeGuard[Kind]:
+def _stock[Kind: nn.Module](module: nn.Module | None, kind: type[Kind]) -> TypeGuard[Kind]:
     """Whether `module` does just what a `kind` does: no forward of its own, and no hook that expects a call."""
     return isinstance(module, kind) and type(module).forward is kind.forward and not _hooked(module)
 

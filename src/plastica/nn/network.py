@@ -67,7 +67,7 @@ class Network(nn.Sequential):
         for layer, statistics in lessons:
             layer.step(statistics)
 
-    def fit(self, batches: Iterable[Any]) -> "Network":
+    def fit(self, batches: Iterable[Any]) -> Network:
         """Every unsupervised stage, in order. Labels beside a batch are ignored.
 
         A network with no whitening learns from each batch in turn, until they run out or `steps` are done. One with

@@ -22,10 +22,10 @@ class Moments:
     first: Tensor
     second: Tensor
 
-    def __add__(self, other: "Moments") -> "Moments":
+    def __add__(self, other: Moments) -> Moments:
         return Moments(self.count + other.count, self.first + other.first, self.second + other.second)
 
-    def mapped(self, change: Callable[[Tensor], Tensor]) -> "Moments":
+    def mapped(self, change: Callable[[Tensor], Tensor]) -> Moments:
         """For `ranks.pooled`."""
         return Moments(change(self.count), change(self.first), change(self.second))
 

@@ -1,14 +1,12 @@
 """Python objects that pass between the processes."""
 
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any, TypeVar
+from typing import Any
 
 from plastica.ranks.team import alone, rank, size
 
-Value = TypeVar("Value")
 
-
-def first(value: Value) -> Value:
+def first[Value](value: Value) -> Value:
     """The first process's `value`."""
     if size() == 1:
         return value
@@ -18,7 +16,7 @@ def first(value: Value) -> Value:
     return box[0]
 
 
-def each(value: Value) -> list[Value]:
+def each[Value](value: Value) -> list[Value]:
     """Every process's `value`."""
     if size() == 1:
         return [value]
@@ -28,7 +26,7 @@ def each(value: Value) -> list[Value]:
     return values
 
 
-def in_turns(own: Iterable[Value], count: int) -> Iterator[Value]:
+def in_turns[Value](own: Iterable[Value], count: int) -> Iterator[Value]:
     """All `count` results in order, where each process gives those at its rank and every `size()` places after."""
     own = iter(own)
     for done in range(0, count, size()):

@@ -2,14 +2,13 @@
 
 import math
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
 from plastica.ranks.objects import each
 from plastica.ranks.team import alone, rank, share, shares, size
 
-Value = TypeVar("Value")
 MOST_BUNDLED = 2**16
 """A tensor of more values is worth a message of its own."""
 
@@ -66,7 +65,7 @@ def _joined_arrays(arrays: list[np.ndarray], counts: list[int]) -> list[np.ndarr
     return [part.copy().view(own.dtype).reshape(-1, *own.shape[1:]) for part, own in zip(parts, arrays, strict=True)]
 
 
-def _at_once(mapped: Callable[[Callable[[Any], Any]], Value], change: Callable[[list[Any]], list[Any]]) -> Value:
+def _at_once[Value](mapped: Callable[[Callable[[Any], Any]], Value], change: Callable[[list[Any]], list[Any]]) -> Value:
     """`mapped` applies a function to each array of something. Here `change` gets them all in one list, each once."""
     found: dict[int, Any] = {}
     mapped(lambda own: found.setdefault(id(own), own))
@@ -94,7 +93,7 @@ def pooled(statistics: list[Any]) -> list[Any]:
     return _at_once(lambda change: [own.mapped(change) for own in statistics], exchanged)
 
 
-def by_rows(function: Callable[[slice], Value], count: int) -> Value:
+def by_rows[Value](function: Callable[[slice], Value], count: int) -> Value:
     """`function` of all `count` rows, of which each process computes its share."""
     own, shared = share(count), count >= size()
     with alone():

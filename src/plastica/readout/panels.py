@@ -13,7 +13,7 @@ from plastica.kernels.reference import add_gram
 
 ROWS = 512
 WORK_WORTH_SHARING = 3e8
-Panels = list[Tensor]
+type Panels = list[Tensor]
 
 
 def zeros(size: int, like: Tensor) -> Panels:

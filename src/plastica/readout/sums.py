@@ -56,10 +56,10 @@ class Rows(NamedTuple):
         return order[self.lots[order] <= _last_lot(self.lots)]
 
     @staticmethod
-    def joined(parts: "list[Rows]") -> "Rows":
+    def joined(parts: list[Rows]) -> Rows:
         return parts[0] if len(parts) == 1 else Rows(*map(torch.cat, zip(*parts, strict=True)))
 
-    def take(self, places: Tensor | slice) -> "Rows":
+    def take(self, places: Tensor | slice) -> Rows:
         return Rows(*(column[places] for column in self))
 
 

@@ -10,7 +10,7 @@ from torch import Tensor
 from plastica.readout.calibration import platt, sharpness
 from plastica.readout.ridge import Fit
 
-Task = Literal["classification", "multi-label", "regression"]
+type Task = Literal["classification", "multi-label", "regression"]
 
 
 def task_of(labels: np.ndarray) -> Task:

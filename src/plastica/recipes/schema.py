@@ -6,20 +6,20 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validat
 
 from plastica.recipes.constraint_names import NONE, links
 
-Count = Annotated[int, Field(ge=1)]
-Natural = Annotated[int, Field(ge=0)]
-Width = Annotated[float, Field(gt=0)]
-Rate = Annotated[float, Field(ge=0)]
-PerAxis = Count | Annotated[list[Count], Field(min_length=1)]
-Fraction = Annotated[float, Field(ge=0, lt=1)]
-Share = Annotated[float, Field(ge=0, le=1)]
+type Count = Annotated[int, Field(ge=1)]
+type Natural = Annotated[int, Field(ge=0)]
+type Width = Annotated[float, Field(gt=0)]
+type Rate = Annotated[float, Field(ge=0)]
+type PerAxis = Count | Annotated[list[Count], Field(min_length=1)]
+type Fraction = Annotated[float, Field(ge=0, lt=1)]
+type Share = Annotated[float, Field(ge=0, le=1)]
 
 
 def _known(constraint: str) -> str:
     return constraint if links(constraint) else NONE
 
 
-Constraint = Annotated[str, AfterValidator(_known)]
+type Constraint = Annotated[str, AfterValidator(_known)]
 
 
 class Table(BaseModel):
@@ -156,7 +156,7 @@ class Dense(Table):
     constraint: Constraint | None = None
 
 
-Layer = Annotated[
+type Layer = Annotated[
     Competitive
     | MaxPool
     | Whiten

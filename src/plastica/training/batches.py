@@ -18,7 +18,7 @@ class Shuffled:
         self.samples, self.batch, self.random = samples, batch, random
         self.order = np.empty(0, np.int64)
 
-    def __iter__(self) -> "Shuffled":
+    def __iter__(self) -> Shuffled:
         return self
 
     def __next__(self) -> np.ndarray:

@@ -17,7 +17,7 @@ from plastica.training.devices import room_for_data
 from plastica.training.draws import Draws
 from plastica.training.warps import boxes
 
-Stored = np.ndarray | Tensor
+type Stored = np.ndarray | Tensor
 """Samples as a data set holds them, on the host or on the device."""
 ENOUGH_SAMPLES, ENOUGH_VALUES = 4096, 2**26
 """Of more than both, an evenly spaced part gives the mean and the deviation."""
@@ -166,7 +166,7 @@ class Inputs(nn.Module):
     def _standardised(self, samples: Tensor, scale: float) -> Tensor:
         return (samples.float() * scale - sent(self.mean, self.device)) / sent(self.deviation, self.device)
 
-    def _apply(self, change: Any, recurse: bool = True) -> "Inputs":
+    def _apply(self, change: Any, recurse: bool = True) -> Inputs:
         """`to` only notes the device. The figures stay on the host, which then never has to wait for them."""
         self.device = change(torch.empty(0)).device
         return self

@@ -4,7 +4,7 @@ import json
 from collections.abc import Callable
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from safetensors import SafetensorError
@@ -15,7 +15,6 @@ from plastica.recipes.schema import Recipe
 from plastica.training.model import Model
 
 FORMAT = 3
-Kind = TypeVar("Kind", bound=Model)
 
 
 def describe(model: Model) -> dict[str, Any]:
@@ -34,7 +33,7 @@ def describe(model: Model) -> dict[str, Any]:
     }
 
 
-def restore(
+def restore[Kind: Model](
     text: str | bytes,
     weights: Callable[[], dict[str, Tensor]] | None,
     source: Path,

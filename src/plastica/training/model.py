@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import torch
@@ -31,7 +31,6 @@ from plastica.training.inputs import Inputs, Stored
 CELLS_PER_BATCH = 200_000
 DEVICE_VALUES = 2**27
 """A batch on a GPU computes about this many values, and a few copies of them must fit there."""
-Result = TypeVar("Result")
 
 
 class Model(nn.Module):
@@ -71,7 +70,7 @@ class Model(nn.Module):
         hold(readout, constraint, torch.Generator().manual_seed(self.seed))
         return readout
 
-    def members(self) -> Iterator["Model"]:
+    def members(self) -> Iterator[Model]:
         """An ensemble's members, as models that share its weights. Their notes are among its own."""
         for member, notes in zip(
             self._members, self.notes.setdefault("members", [{} for _ in self._members]), strict=True
@@ -113,7 +112,7 @@ class Model(nn.Module):
     def batches(self, samples: int) -> list[slice]:
         return slices(samples, self.batch)
 
-    def shared(self, compute: Callable[[Stored], Result], data: Dataset, rows: np.ndarray) -> Result:
+    def shared[Result](self, compute: Callable[[Stored], Result], data: Dataset, rows: np.ndarray) -> Result:
         """`compute` of one batch of `data`. Each process takes a share."""
         return ranks.by_rows(lambda own: compute(self.inputs.take(data, rows[own])), len(rows))
 

@@ -1,7 +1,5 @@
 """Backpropagation on a share of each batch."""
 
-import warnings
-
 from torch import nn
 from torch.nn.parallel import DistributedDataParallel
 
@@ -17,6 +15,4 @@ def parallel(module: nn.Module, batch: int) -> nn.Module:
         raise InputError(
             f"{ranks.size()} processes cannot share a batch of {batch}; start fewer, or raise readout.batch"
         )
-    # The argument's newer name is not in torch 2.11.
-    with warnings.catch_warnings(action="ignore", category=FutureWarning):
-        return DistributedDataParallel(module, broadcast_buffers=False)
+    return DistributedDataParallel(module, forward_sync_buffers=False)

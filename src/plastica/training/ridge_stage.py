@@ -27,7 +27,7 @@ from plastica.training.checkpoints import Checkpoints
 from plastica.training.folds import single_fold, spared, validation_folds
 from plastica.training.model import Model
 
-ClassWeight = Mapping[Any, float] | str | None
+type ClassWeight = Mapping[Any, float] | str | None
 MIRROR_TRIAL_SAMPLES = 1000
 FEWEST_LABELS, POOL_PER_CLASS = 5, 24
 """For self-training. A smaller pool gives it too few directions to tell the classes apart."""

@@ -26,11 +26,11 @@ class Answers:
     outputs: np.ndarray
 
     @classmethod
-    def of(cls, model: Model, data: Dataset) -> "Answers":
+    def of(cls, model: Model, data: Dataset) -> Answers:
         return cls.by_recording(data, model.encode(data), model.probabilities(data))
 
     @classmethod
-    def by_recording(cls, data: Dataset, truth: np.ndarray, outputs: np.ndarray) -> "Answers":
+    def by_recording(cls, data: Dataset, truth: np.ndarray, outputs: np.ndarray) -> Answers:
         """A recording's answer is the mean of its windows', and its first window stands for it."""
         firsts, outputs = by_recording(data, outputs)
         return cls(data.subset(firsts), truth[firsts], outputs)

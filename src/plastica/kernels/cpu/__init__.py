@@ -33,7 +33,7 @@ from plastica.kernels.cpu.update import move as move
 from plastica.kernels.sparse import Sparse
 from plastica.kernels.window import Smoothing, Window
 
-Map = Tensor | Sparse
+type Map = Tensor | Sparse
 
 
 def responses(x: Map, weight: Tensor, window: Window, bias: Tensor | None = None) -> Tensor:

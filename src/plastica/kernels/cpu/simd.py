@@ -20,7 +20,7 @@ LANES = 32 if "+avx512f" in _FEATURES else 16
 PAIRS_PAY = "+avx512vnni" in _FEATURES if LANES == 32 else "+avx2" in _FEATURES
 """Whether `pair_products` is one instruction, with more products to the cycle than floats get."""
 
-Typed = tuple[Any, Callable[..., Any]]
+type Typed = tuple[Any, Callable[..., Any]]
 I32 = ir.IntType(32)
 
 

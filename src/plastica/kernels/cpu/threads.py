@@ -9,14 +9,13 @@ import threading
 from collections.abc import Callable, Sequence
 from functools import cache
 from queue import SimpleQueue
-from typing import Any, TypeVar
+from typing import Any
 
 import numba
 import numpy as np
 import numpy.typing as npt
 import torch
 
-Task = TypeVar("Task")
 CACHE_LINE = 64
 WORK_PER_THREAD = 200_000
 """Roughly the cycles that it takes to repay the waking of a thread."""
@@ -64,7 +63,7 @@ def ranges(count: int, parts: int) -> list[tuple[int, int]]:
     return [(count * part // parts, count * (part + 1) // parts) for part in range(parts)]
 
 
-def run(function: Callable[[Task], None], tasks: Sequence[Task], threads: int) -> None:
+def run[Task](function: Callable[[Task], None], tasks: Sequence[Task], threads: int) -> None:
     """Call `function` on every task. The caller works too, and a free thread takes the next task."""
     queue = iter(tasks)
     outcomes: SimpleQueue[BaseException | None] = SimpleQueue()

@@ -77,7 +77,7 @@ class WonPatches:
     window: Window
     units: int
 
-    def with_rows(self, change: Callable[[np.ndarray], np.ndarray]) -> "WonPatches":
+    def with_rows(self, change: Callable[[np.ndarray], np.ndarray]) -> WonPatches:
         return replace(self, x=self.x.with_rows(change), won=change(self.won))
 
     def by_unit(self) -> tuple[Patches, np.ndarray, np.ndarray]:
