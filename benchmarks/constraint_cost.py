@@ -18,7 +18,7 @@ from torch.nn.utils import parametrizations
 
 import plastica
 from plastica import constrain, constraints
-from plastica.constraints.layers import keepers
+from plastica.constraints.layers import constrained_weights
 
 
 def race(runners, rounds):
@@ -69,7 +69,7 @@ def small_cnn():
     print("| constraint | ms a step | share of the step | evaluation of one picture ÷ baked |\n|---|---|---|---|")
     for kind in "Binary", "Ternary", "SignedByte", "Bounded", "Tanh", "Positive", "NegativeQuadratic", "Dale":
         model = constrain(copy.deepcopy(plain), getattr(constraints, kind)())
-        assert any(map(keepers, model.modules()))
+        assert any(map(constrained_weights, model.modules()))
         spent = race({"plain": training(plain, weights_alone), "ours": training(model, weights_alone)}, 20)
         answer = race({"ours": evaluation(model, x[:1]), "baked": evaluation(plastica.bake(model), x[:1])}, 40)
         cost = spent["ours"] - spent["plain"]

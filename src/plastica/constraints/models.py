@@ -6,9 +6,9 @@ import torch
 from torch import Tensor, nn
 
 from plastica.constraints.base import Constraint
-from plastica.constraints.keeper import Keeper
-from plastica.constraints.layers import keepers, set_keepers
+from plastica.constraints.layers import constrained_weights, set_constrained_weights
 from plastica.constraints.selection import Place, Rules, Selection, places, select
+from plastica.constraints.weight import ConstrainedWeight
 from plastica.errors import InputError
 
 USUAL_INPUT = 0.4
@@ -33,24 +33,26 @@ def constrain[Model: nn.Module](
     `only` and `skip` take layer types, layers, names with wildcards, or lists of those. `constraint` may be a mapping
     from the same to a constraint or None, in which the first match decides. If the call fails, nothing has changed.
     """
-    starts: dict[Tensor, tuple[Place, Keeper, Tensor]] = {}
+    starts: dict[Tensor, tuple[Place, ConstrainedWeight, Tensor]] = {}
     for place, own in select(model, constraint, only, skip):
         if place.parameter in starts:
-            first, keeper, _ = starts[place.parameter]
-            if keeper.asked != own:
+            first, constrained, _ = starts[place.parameter]
+            if constrained.requested != own:
                 raise InputError(f"{first.name} and {place.name} are one tied weight; give them the same constraint")
             continue
-        keeper, w = Keeper(own, place.inputs_first), getattr(place.layer, place.own_name).detach()
+        constrained, w = ConstrainedWeight(own, place.inputs_first), getattr(place.layer, place.own_name).detach()
         if reinitialise:
-            w = keeper.as_stored(_drawn(own, keeper.by_units(w), generator), w)
-        starts[place.parameter] = place, keeper, keeper.start(w)
+            w = constrained.as_stored(_drawn(own, constrained.by_units(w), generator), w)
+        starts[place.parameter] = place, constrained, constrained.start(w)
     for parameter, (_, _, theta) in starts.items():
         parameter.copy_(theta)
     for place in list(places(model)):
         if place.parameter in starts:
-            set_keepers(place.layer, keepers(place.layer) | {place.own_name: starts[place.parameter][1]})
-    for place, keeper, _ in starts.values() if reinitialise else ():
-        _balance_bias(place, keeper)
+            set_constrained_weights(
+                place.layer, constrained_weights(place.layer) | {place.own_name: starts[place.parameter][1]}
+            )
+    for place, constrained, _ in starts.values() if reinitialise else ():
+        _balance_bias(place, constrained)
     return model
 
 
@@ -59,10 +61,10 @@ def _drawn(constraint: Constraint, like: Tensor, generator: torch.Generator | No
     return constraint.fitted(normal).initial(normal).to(like)
 
 
-def _balance_bias(place: Place, keeper: Keeper) -> None:
+def _balance_bias(place: Place, constrained: ConstrainedWeight) -> None:
     """Without it, units with weights of one sign would start always on, or always off."""
     bias = dict(place.layer.named_parameters(recurse=False)).get(place.own_name.replace("weight", "bias"))
-    sums = keeper.by_units(getattr(place.layer, place.own_name)).flatten(1).sum(1)
+    sums = constrained.by_units(getattr(place.layer, place.own_name)).flatten(1).sum(1)
     if bias is not None and bias.shape == sums.shape:
         bias.copy_(-USUAL_INPUT * sums)
 
@@ -81,13 +83,18 @@ def check(
     """Tests the weights against their own constraints, or, as for a baked or plain model, against `constraint`."""
     if constraint is None:
         chosen = [
-            (place, held.constraint) for place in places(model) if (held := keepers(place.layer).get(place.own_name))
+            (place, held.constraint)
+            for place in places(model)
+            if (held := constrained_weights(place.layer).get(place.own_name))
         ]
     else:
         chosen = select(model, constraint, only, skip)
     if not chosen:
         raise InputError("the model has no constrained weights; pass the constraint to check it against")
-    weights = (Keeper(own, place.inputs_first).by_units(getattr(place.layer, place.own_name)) for place, own in chosen)
+    weights = (
+        ConstrainedWeight(own, place.inputs_first).by_units(getattr(place.layer, place.own_name))
+        for place, own in chosen
+    )
     return Verdict({place.name: own.contains(w) for (place, own), w in zip(chosen, weights, strict=True)})
 
 
@@ -95,7 +102,7 @@ def bake[Model: nn.Module](model: Model) -> Model:
     """A plain copy of `model` whose parameters are the constrained weights. It saves and exports without plastica."""
     plain = copy.deepcopy(model)
     for layer in plain.modules():
-        if keepers(layer):
-            set_keepers(layer, {})
+        if constrained_weights(layer):
+            set_constrained_weights(layer, {})
     plain.load_state_dict(model.state_dict())
     return plain

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor, nn
 
 from plastica.constraints.base import Codes
-from plastica.constraints.layers import keepers
+from plastica.constraints.layers import constrained_weights
 from plastica.errors import InputError
 from plastica.files import staged
 
@@ -24,10 +24,10 @@ FORMAT = 1
 def coded_weights(model: nn.Module) -> Iterator[tuple[str, list[Codes]]]:
     """Each weight that has integer codes: its name, and its blocks along the first axis as it is stored."""
     for prefix, layer in model.named_modules(remove_duplicate=False):
-        for name, keeper in keepers(layer).items():
+        for name, constrained in constrained_weights(layer).items():
             w = getattr(layer, name)
-            if blocks := keeper.constraint.codes(keeper.by_units(w)):
-                stored = [block._replace(codes=keeper.as_stored(block.codes, w).cpu()) for block in blocks]
+            if blocks := constrained.constraint.codes(constrained.by_units(w)):
+                stored = [block._replace(codes=constrained.as_stored(block.codes, w).cpu()) for block in blocks]
                 yield f"{prefix}.{name}".removeprefix("."), stored
 
 

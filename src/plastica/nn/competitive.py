@@ -10,7 +10,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from plastica import kernels
-from plastica.constraints.layers import free, keepers
+from plastica.constraints.layers import constrained_weights, free
 from plastica.errors import InputError
 from plastica.kernels import Map
 from plastica.nn.arguments import PerAxis, check_batch, check_fit, window_from
@@ -118,7 +118,7 @@ class CompetitiveConv(nn.Module):
         then every back end and every runtime sees the same ties."""
         if self.weight.requires_grad:
             self._rescaled = True
-        if not (self._rescaled or keepers(self)):
+        if not (self._rescaled or constrained_weights(self)):
             return self.weight
         filters = self.weight / _lengths(self.weight).clamp_min(1e-30)
         return filters + ((filters * GRID).round() / GRID - filters).detach()

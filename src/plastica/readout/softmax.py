@@ -5,7 +5,7 @@ import torch
 from torch import Tensor
 
 from plastica import kernels
-from plastica.constraints.layers import free, keepers
+from plastica.constraints.layers import constrained_weights, free
 from plastica.kernels import Map, Sparse
 from plastica.readout.linear import LinearReadout
 
@@ -25,12 +25,12 @@ def descend(
     if isinstance(kept, Tensor) and kept.requires_grad:
         kept.backward(gain * slope @ readout.weight.T)
     with torch.no_grad():
-        keeper, weight = keepers(readout).get("weight"), readout.weight
-        change = torch.zeros_like(weight) if keeper else weight
+        constrained, weight = constrained_weights(readout).get("weight"), readout.weight
+        change = torch.zeros_like(weight) if constrained else weight
         backend.linear_update(change, kept, -rate * gain * slope)
-        if keeper:
+        if constrained:
             theta = free(readout)
-            theta.add_(keeper.pull_back(change, theta, weight))
+            theta.add_(constrained.pull_back(change, theta, weight))
         readout.bias.sub_(slope.sum(0), alpha=rate)
     return logits
 

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from plastica import ranks
 from plastica.constraints import Chain, Levels, free
-from plastica.constraints.layers import keepers
+from plastica.constraints.layers import constrained_weights
 from plastica.data import Dataset
 from plastica.kernels import sent
 from plastica.nn.supervised import Normalisation
@@ -45,7 +45,7 @@ def backpropagate(
     labels = model.encode(data)
     batches = Shuffled(len(data), min(settings.batch, len(data)), random)
     steps = max(settings.least_steps, math.ceil(settings.epochs * len(data) / batches.batch))
-    if checkpoints.fresh and not keepers(model.readout):
+    if checkpoints.fresh and not constrained_weights(model.readout):
         free(model.readout).copy_(
             torch.from_numpy(random.normal(0, model.width**-0.5, model.readout.weight.shape)).float()
         )
@@ -98,8 +98,10 @@ def _commit(model: Model, share: float) -> None:
     """Draw each θ towards the weight that it gives. Otherwise few-level weights hover at their thresholds, and flip
     back and forth to the last step (Nagel et al. 2022)."""
     for layer in model.modules() if share else ():
-        if (keeper := keepers(layer).get("weight")) and isinstance(keeper.constraint, Levels | Chain):
-            target = keeper.constraint.inverse(keeper.weight(theta := free(layer)))
+        if (constrained := constrained_weights(layer).get("weight")) and isinstance(
+            constrained.constraint, Levels | Chain
+        ):
+            target = constrained.constraint.inverse(constrained.weight(theta := free(layer)))
             theta.lerp_(target, min(share, 1))
 
 

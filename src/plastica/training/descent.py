@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from plastica import ranks
-from plastica.constraints.layers import keepers
+from plastica.constraints.layers import constrained_weights
 from plastica.data import Dataset
 from plastica.data.storage import allocate
 from plastica.kernels import Map, Sparse, dense, sent
@@ -76,7 +76,7 @@ def train_softmax(
     watched = _Features(model, test, fixed) if test else None
     labels = model.encode(data)
     weights = [weight for weight in model.network.parameters() if weight.requires_grad]
-    if weights and checkpoints.fresh and not keepers(model.readout):
+    if weights and checkpoints.fresh and not constrained_weights(model.readout):
         model.readout.weight.copy_(
             torch.from_numpy(random.normal(0, model.width**-0.5, model.readout.weight.shape)).float()
         )

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from plastica import ranks
-from plastica.constraints.layers import keepers
+from plastica.constraints.layers import constrained_weights
 from plastica.data import Dataset
 from plastica.errors import InputError
 from plastica.kernels import dense
@@ -170,8 +170,8 @@ class RidgeTrainer:
     def finished(self, problem: ridge.Problem, fit: Fit, plain: bool = False) -> tuple[Fit, Tensor | None, float]:
         """Constrained and calibrated. Under a constraint, also the weights that obey it and their gain."""
         allowed, gain = None, 1.0
-        if not plain and (keeper := keepers(self.model.readout).get("weight")):
-            fit, allowed, gain = obedient(problem, fit, keeper.asked)
+        if not plain and (constrained := constrained_weights(self.model.readout).get("weight")):
+            fit, allowed, gain = obedient(problem, fit, constrained.requested)
         if self.last_spared < np.inf and (fair := problem.lots <= self.last_spared).any():
             fit = replace(fit, held_out=fit.held_out[fair], labels=fit.labels[fair], weights=fit.weights[fair])
         fit, factor = calibrated(self.model.task, fit)

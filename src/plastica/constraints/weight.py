@@ -35,14 +35,14 @@ class _Through(torch.autograd.Function):
     """Joins a finished w to θ. It frees nothing in its backward pass, so one w serves any number of those."""
 
     @staticmethod
-    def forward(ctx: Any, theta: Tensor, w: Tensor, keeper: Keeper) -> Tensor:
-        ctx.theta, ctx.w, ctx.keeper = theta, w, keeper
+    def forward(ctx: Any, theta: Tensor, w: Tensor, constrained: ConstrainedWeight) -> Tensor:
+        ctx.theta, ctx.w, ctx.constrained = theta, w, constrained
         return w.detach()
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
-        ctx.keeper.forget()
-        return ctx.keeper.pull_back(gradient, ctx.theta, ctx.w), None, None
+        ctx.constrained.forget()
+        return ctx.constrained.pull_back(gradient, ctx.theta, ctx.w), None, None
 
 
 class _Traceable(torch.autograd.Function):
@@ -51,27 +51,27 @@ class _Traceable(torch.autograd.Function):
     generate_vmap_rule = True
 
     @staticmethod
-    def forward(theta: Tensor, w: Tensor, keeper: Keeper) -> Tensor:
+    def forward(theta: Tensor, w: Tensor, constrained: ConstrainedWeight) -> Tensor:
         return w.clone()
 
     @staticmethod
     def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
         ctx.save_for_backward(*inputs[:2])
-        ctx.keeper = inputs[2]
+        ctx.constrained = inputs[2]
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
-        return ctx.keeper.pull_back(gradient, *ctx.saved_tensors), None, None
+        return ctx.constrained.pull_back(gradient, *ctx.saved_tensors), None, None
 
 
-class Keeper:
-    """One weight's constraint, and its last K(θ). Tied weights share a keeper.
+class ConstrainedWeight:
+    """One weight's constraint, and its last K(θ). Tied weights share one.
 
-    `asked` is the constraint as it was given, and `constraint` the same once fitted to this weight.
+    `requested` is the constraint as it was given, and `constraint` the same once fitted to this weight.
     """
 
-    def __init__(self, asked: Constraint, inputs_first: bool) -> None:
-        self.asked = self.constraint = asked
+    def __init__(self, requested: Constraint, inputs_first: bool) -> None:
+        self.requested = self.constraint = requested
         self.inputs_first = inputs_first
         self._kept: tuple[_Watch, _Watch] | None = None
 
@@ -129,10 +129,10 @@ class Keeper:
             raise InputError("a weight holds NaN or inf, which no constraint can project; mend or reinitialise it")
         with torch.no_grad(), _full_precision(w):
             if hint is not None and hint.shape == w.shape:
-                self.constraint = self.asked.fitted(self.by_units(hint))
+                self.constraint = self.requested.fitted(self.by_units(hint))
                 if torch.equal(self.constraint.weight(self.by_units(hint)), self.by_units(w)):
                     return hint
-            self.constraint = self.asked.fitted(self.by_units(w))
+            self.constraint = self.requested.fitted(self.by_units(w))
             return self.as_stored(self.constraint.inverse(self.by_units(w)), w)
 
     def assign(self, theta: Tensor, w: Tensor, hint: Tensor | None = None) -> None:
