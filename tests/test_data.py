@@ -202,3 +202,19 @@ def test_loose_and_unlabelled_files_beside_class_folders(tmp_path):
         save(tmp_path / name, GREY + place)
     job = gather(Sources(tmp_path), Target())
     assert job.training.labels.tolist() == ["a", "b"] and job.unlabelled.names == ["Unlabeled/deep/1.png", "loose.png"]
+
+
+@pytest.mark.parametrize("name", ["a.png", "a.jpg", "deep.tif"])
+def test_stretching_keeps_the_edges_and_averages_fine_stripes(tmp_path, name):
+    wide = np.tile(np.array([0, 200], np.uint8), (80, 200))
+    wide[:, :40] = 255
+    path = save(tmp_path / name, wide.astype(np.float32) if name == "deep.tif" else wide)
+    rows = read(path, Target(size=(10, 10), stretch=True)).samples[0, 0].astype(float)
+    assert rows[:, 0].min() > 220 and abs(rows[:, 2:] - 100).max() < 3
+    assert read(path, Target(longest_side=100, stretch=True)).shape == (1, 20, 100)
+
+
+def test_stretching_makes_voxels_cubic(tmp_path):
+    nibabel.save(nibabel.Nifti1Image(np.ones((32, 32, 4), np.int16), np.diag([1, 1, 8, 1])), tmp_path / "a.nii")
+    assert read(tmp_path, Target()).shape == (1, 4, 32, 32)
+    assert read(tmp_path, Target(stretch=True)).shape == (1, 16, 16, 16)

@@ -19,11 +19,13 @@ def strictly() -> AbstractContextManager[Any]:
     return warnings.catch_warnings(action="error", category=Image.DecompressionBombWarning)
 
 
-def decode(file: str, size: tuple[int, ...]) -> tuple[np.ndarray, tuple[int, ...]]:
+def decode(file: str, size: tuple[int, ...], stretch: bool) -> tuple[np.ndarray, tuple[int, ...]]:
     stack = stacks.opened(file)
     if len(own := stack.size if stack else ("height", "width")) != len(size):
         raise ValueError(f"its size is ({', '.join(map(str, own))}), where samples of size {size} are needed")
-    values, original = (stacks.resized(stack.load(), size), stack.size) if stack else pictures.decode(file, size)
+    values, original = (
+        (stacks.resized(stack.load(), size, stretch), stack.size) if stack else pictures.decode(file, size, stretch)
+    )
     if values.dtype.kind == "f" and not np.isfinite(values).all():
         raise ValueError("it holds NaN or inf")
     return values, original
@@ -57,12 +59,12 @@ class Chunk(NamedTuple):
     """A file for each number of channels."""
 
 
-def decode_chunk(files: list[str], size: tuple[int, ...], wanted: int | None, keep: bool = True) -> Chunk:
+def decode_chunk(files: list[str], size: tuple[int, ...], wanted: int | None, stretch: bool, keep: bool) -> Chunk:
     found, faults, kinds = {}, {}, Counter[tuple[tuple[int, ...], int, np.dtype]]()
     with strictly():
         for file in files:
             try:
-                values, original = decode(file, size)
+                values, original = decode(file, size, stretch)
             # A decoder can fail on a damaged file in any way at all.
             except Exception as error:
                 faults[str(file)] = cause(error)

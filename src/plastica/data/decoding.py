@@ -37,22 +37,25 @@ class Decoded(NamedTuple):
     originals: dict[str, Counter[str]]
 
 
-def _usual_size(files: list[str], longest_side: int) -> tuple[int, ...]:
+def _usual_size(files: list[str], target: Target) -> tuple[int, ...]:
     """The median size of evenly spaced files, shrunk to fit `longest_side`."""
     sizes = []
     for file in files[:: -(-len(files) // PROBED_FILES)]:
         with suppress(Exception):
-            sizes.append(stack.size if (stack := stacks.opened(file)) else pictures.upright_size(file))
+            if (stack := stacks.opened(file)) and target.stretch:
+                sizes.append(np.multiply(stack.size, stack.spacing) / np.exp(np.log(stack.spacing).mean()))
+            else:
+                sizes.append(np.array(stack.size if stack else pictures.upright_size(file)))
     dims = Counter(map(len, sizes)).most_common(1)
     size = np.median([each for each in sizes if len(each) == dims[0][0]] or [(1, 1)], axis=0)
-    return tuple(max(1, round(side)) for side in size * min(1, longest_side / size.max()))
+    return tuple(max(1, round(side)) for side in size * min(1, target.longest_side / size.max()))
 
 
 def _cores() -> int:
     return max(1, joblib.cpu_count() // ranks.on_this_machine()[1])
 
 
-def _chunks(files: list[str], size: tuple[int, ...], wanted: int | None, keep: bool) -> Iterator[tuple[slice, Chunk]]:
+def _chunks(files: list[str], size: tuple[int, ...], target: Target, keep: bool) -> Iterator[tuple[slice, Chunk]]:
     """Each process decodes some, and gets them all."""
     cost = np.mean([bytes_in(file) for file in files[:: -(-len(files) // 50)]]) + BYTES_PER_OPENING
     parts = slices(len(files), max(1, min(int(2**21 / ranks.first(cost)), 2**22 // math.prod(size))))
@@ -62,18 +65,20 @@ def _chunks(files: list[str], size: tuple[int, ...], wanted: int | None, keep: b
         _cores() if worthwhile else 1, prefer="threads" if threads else "processes", return_as="generator"
     )
     own = parts[ranks.rank() :: ranks.size()]
-    chunks = parallel(joblib.delayed(decode_chunk)(files[part], size, wanted, keep) for part in own)
+    chunks = parallel(
+        joblib.delayed(decode_chunk)(files[part], size, target.channels, target.stretch, keep) for part in own
+    )
     for chunk, part in zip(track(ranks.in_turns(chunks, len(parts)), "Reading files", len(parts)), parts, strict=True):
         yield part, chunk
 
 
-def _streamed(files: list[str], shape: tuple[int, ...], dtype: np.dtype) -> Lazy:
+def _streamed(files: list[str], shape: tuple[int, ...], dtype: np.dtype, stretch: bool) -> Lazy:
     def fetch(rows: np.ndarray) -> np.ndarray:
         out = np.empty((len(rows), *shape), dtype)
 
         def fill(place: int) -> None:
             try:
-                values = decode(file := files[rows[place]], shape[1:])[0]
+                values = decode(file := files[rows[place]], shape[1:], stretch)[0]
                 out[place] = deepen(values[: shape[0]], dtype)
             except Exception as error:
                 raise InputError(
@@ -92,10 +97,10 @@ def decode_all(files: list[str], target: Target) -> Decoded:
     be streamed, so that all faults are known before any training."""
     faults, counts, originals = dict[str, str](), dict[int, str](), {"sizes": Counter[str](), "depths": Counter[str]()}
     with strictly():
-        size = target.size or _usual_size(files, target.longest_side)
+        size = target.size or _usual_size(files, target)
         keep, done = len(files) * math.prod(size) * ranks.size() <= MOST_KEPT_CELLS, list[tuple[slice, Chunk]]()
         samples: Any = np.empty((0, 0, *size), np.uint8)
-        for part, chunk in _chunks(files, size, target.channels, keep):
+        for part, chunk in _chunks(files, size, target, keep):
             faults |= chunk.faults
             counts |= chunk.counts
             for name, counter in originals.items():
@@ -115,7 +120,7 @@ def decode_all(files: list[str], target: Target) -> Decoded:
     good = np.flatnonzero([file not in faults for file in files])
     if keep:
         return Decoded(selected(samples, good) if faults else samples, faults, originals)
-    stream = _streamed([files[place] for place in good], samples.shape[1:], samples.dtype)
+    stream = _streamed([files[place] for place in good], samples.shape[1:], samples.dtype, target.stretch)
     known = np.concatenate([chunk.known for _, chunk in done])[good]
     for part, chunk in done:
         own = slice(*good.searchsorted([part.start, part.stop]))

@@ -28,17 +28,19 @@ def _upright_size(picture: Image.Image) -> tuple[int, ...]:
     return picture.size if turned else picture.size[::-1]
 
 
-def decode(path: str, size: tuple[int, ...]) -> tuple[np.ndarray, tuple[int, ...]]:
-    """(channels, height, width), and the size that it had. It is scaled to cover `size`, and its centre is kept."""
+def decode(path: str, size: tuple[int, ...], stretch: bool) -> tuple[np.ndarray, tuple[int, ...]]:
+    """(channels, height, width), and the size that it had. Without `stretch`, it is cropped to the centre."""
     height, width = size
     # Given a name, Pillow would map an uncompressed TIFF into memory, and garble one that is turned.
     with binary(path) as file, Image.open(file) as opened:
         original = _upright_size(opened)
-        opened.draft(None, (2 * max(size),) * 2)
+        stored = size if original == opened.size else size[::-1]
+        opened.draft(None, (stored[0] * 3 // 2, stored[1] * 3 // 2) if stretch else (2 * max(size),) * 2)
         ImageOps.exif_transpose(opened, in_place=True)
         picture = _plain(opened)
         if picture.size != (width, height):
-            picture = ImageOps.fit(picture, (width, height), Image.Resampling.BILINEAR)
+            resize = Image.Image.resize if stretch else ImageOps.fit
+            picture = resize(picture, (width, height), Image.Resampling.BILINEAR)
         values = np.asarray(picture)
         if DEEP.get(opened.mode) is np.uint16:
             values = values.round().astype(np.uint16)

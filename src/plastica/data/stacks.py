@@ -16,6 +16,7 @@ class Stack(NamedTuple):
     size: tuple[int, ...]
     load: Callable[[], np.ndarray]
     """(channels, *size)"""
+    spacing: tuple[float, ...] = (1.0,)
 
 
 def opened(path: str) -> Stack | None:
@@ -115,15 +116,16 @@ def _nifti(path: str) -> Stack:
         values = nibabel.apply_orientation(np.asarray(image.dataobj), orientation)
         return values.reshape(*values.shape[:3], -1).T
 
-    return Stack(tuple(shape[axis] for axis in orientation[:, 0].argsort()[::-1]), load)
+    axes, zooms = orientation[:, 0].argsort()[::-1], image.header.get_zooms()
+    return Stack(tuple(shape[axis] for axis in axes), load, tuple(float(zooms[axis]) or 1 for axis in axes))
 
 
-def resized(values: np.ndarray, size: tuple[int, ...]) -> np.ndarray:
-    """A picture is scaled to cover `size` and keeps its centre, as Pillow's are. A volume is stretched to fit whole."""
+def resized(values: np.ndarray, size: tuple[int, ...], stretch: bool) -> np.ndarray:
+    """Without `stretch`, a picture is scaled to cover `size` and keeps its centre. A volume is always kept whole."""
     if values.dtype.kind not in "buif":
         raise ValueError(f"its values are {values.dtype}")
     dtype, steps = values.dtype.newbyteorder("="), np.divide(values.shape[1:], size)
-    for side, step in zip(size, steps if len(size) == 3 else [steps.min()] * 2, strict=True):
+    for side, step in zip(size, steps if stretch or len(size) == 3 else [steps.min()] * 2, strict=True):
         cells = values.shape[1]
         if (side, step) == (cells, 1):
             values = np.moveaxis(values, 1, -1)

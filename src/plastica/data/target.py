@@ -18,6 +18,8 @@ class Target:
     """Of sound, in hertz."""
     table: Path | None = None
     """The table of labels, which is no sample even if it lies among them."""
+    stretch: bool = False
+    """Whether pictures are resized whole, and never cropped. A size that is not given then makes voxels about cubic."""
 
 
 def kind_of(shape: tuple[int, ...], rate: int | None = None) -> str:
