@@ -16,7 +16,7 @@ import numpy as np
 from plastica.data.storage import Samples, already_measured, chained, mapped, measured, padded, selected, spans
 from plastica.errors import InputError
 
-COLUMNS = "labels", "names", "splits", "groups", "recordings", "starts"
+COLUMNS = "labels", "names", "splits", "groups", "weights", "recordings", "starts"
 """The fields with an entry for each sample."""
 
 
@@ -33,6 +33,8 @@ class Dataset:
     """"train", "val", "test" or "unlabelled", where the source says."""
     groups: np.ndarray | None = None
     """Samples of one group, such as a patient, stay together in validation. "" is no group."""
+    weights: np.ndarray | None = None
+    """How much each sample counts in training."""
     recordings: np.ndarray | None = None
     """Where samples are windows: the number of the recording that each was cut from. Those of one are neighbours."""
     starts: np.ndarray | None = None
