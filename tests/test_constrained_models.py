@@ -8,6 +8,7 @@ import torch
 from conftest import plain_repr
 from test_constraints import each, through_a_file
 from torch import nn
+from torch.nn.utils import fuse_conv_bn_eval, fuse_linear_bn_eval
 from torch.testing import assert_close
 
 from plastica import InputError, bake, constrain, kernels
@@ -233,3 +234,85 @@ def test_a_competitive_layer_wins_with_k_and_learns_in_theta(constraint, each_ba
     with kernels.reference_only():
         expected = bake(network)(x)
     assert torch.equal(network(x), expected)
+
+
+def neurons_with_both_signs(rnn):
+    directions, width = ["", "_reverse"][: 1 + rnn.bidirectional], rnn.proj_size or rnn.hidden_size
+    outgoing = [[getattr(rnn, f"weight_ih_l0{direction}") for direction in directions]]
+    for depth in range(rnn.num_layers):
+        above = [getattr(rnn, f"weight_ih_l{depth + 1}{d}") for d in directions if depth + 1 < rnn.num_layers]
+        for i, direction in enumerate(directions):
+            recurrent = getattr(rnn, f"weight_hh_l{depth}{direction}")
+            outgoing.append([recurrent, *(w[:, i * width : (i + 1) * width] for w in above)])
+    return sum(int(((w > 0).any(0) & (w < 0).any(0)).sum()) for w in map(torch.cat, outgoing))
+
+
+@pytest.mark.parametrize("reinitialise", [False, True])
+@pytest.mark.parametrize(
+    "constraint", [c.Dale(), c.Dale(0.2), c.PerGate(c.Dale()), c.Chain(c.Dale(), c.Bounded(0.2))], ids=plain_repr
+)
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: nn.LSTM(6, 12, 2),
+        lambda: nn.GRU(6, 7, 3, bidirectional=True),
+        lambda: nn.RNN(6, 7, 2, bidirectional=True),
+        lambda: nn.LSTM(6, 9, 2, bidirectional=True, proj_size=7),
+    ],
+)
+def test_dale_gives_a_recurrent_neuron_one_sign_in_every_matrix(make, constraint, reinitialise):
+    rnn, x = constrain(make(), constraint, reinitialise=reinitialise), torch.randn(5, 2, 6)
+    step(rnn, x)
+    reloaded, from_plain, assigned = (constrain(make(), constraint) for _ in range(3))
+    reloaded.load_state_dict(rnn.state_dict())
+    from_plain.load_state_dict(make().state_dict())
+    assigned.weight_hh_l0 = torch.randn_like(rnn.weight_hh_l0)
+    assigned.load_state_dict({"weight_ih_l1": torch.randn_like(rnn.weight_ih_l1)}, strict=False)
+    assert torch.equal(reloaded(x)[0], rnn(x)[0])
+    for twin in (rnn, reloaded, from_plain, assigned, copy.deepcopy(rnn)):
+        step(twin, x, rate=1)
+        assert neurons_with_both_signs(twin) == 0 and c.check(twin) and c.check(bake(twin), constraint)
+
+
+def test_dale_is_checked_across_matrices_and_gates():
+    lstm = nn.LSTM(4, 4, 2)
+    for weight in lstm.parameters():
+        nn.init.ones_(weight)
+    assert c.check(lstm, c.Dale())
+    lstm.weight_ih_l1.data[:, 0] = -0.1
+    assert [name for name, holds in c.check(lstm, c.Dale()).items() if not holds] == ["weight_ih_l1"]
+    cell = bake(constrain(nn.GRUCell(4, 4), c.PerGate(c.Positive(), c.Negative(), c.Positive())))
+    assert not c.check(cell, c.PerGate(c.Dale()))
+
+
+def test_dale_agrees_with_an_earlier_call_or_is_refused():
+    lstm = constrain(nn.LSTM(6, 12, 2), c.Dale(), only="weight_hh*")
+    assert neurons_with_both_signs(constrain(lstm, c.Dale(), only="weight_ih*")) == 0
+    with pytest.raises(InputError, match="both signs"):
+        constrain(nn.LSTM(6, 12, 2), {"weight_hh*": c.Dale(0.2), "weight_ih*": c.Dale(0.5)})
+
+
+@each
+@pytest.mark.parametrize("kind", [nn.Conv1d, nn.ConvTranspose1d, nn.Linear])
+def test_fusing_a_batch_norm_is_right_or_refused(constraint, kind):
+    def fuse(layer):
+        linear = kind is nn.Linear
+        return fuse_linear_bn_eval(layer, norm) if linear else fuse_conv_bn_eval(layer, norm, layer.transposed)
+
+    layer, x = (kind(8, 6), torch.randn(3, 8)) if kind is nn.Linear else (kind(8, 6, 3), torch.randn(3, 8, 5))
+    norm = nn.BatchNorm1d(6).eval()
+    nn.init.uniform_(norm.weight, 0.5, 4)
+    expected = norm(constrain(layer, constraint).eval()(x))
+    assert_close(fuse(bake(layer))(x), expected)
+    try:
+        fused = fuse(layer)
+    except InputError as error:
+        assert "bake" in str(error) and constraint not in (c.Positive(), c.TopK(2))
+    else:
+        assert_close(fused(x), expected)
+
+
+def test_an_assigned_parameter_is_projected():
+    layer, w = constrain(nn.Linear(30, 4), c.Binary(1)).eval(), torch.randn(4, 30)
+    layer.weight = nn.Parameter(w)
+    assert torch.equal(layer.weight, w.sign())

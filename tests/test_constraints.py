@@ -223,3 +223,79 @@ def test_the_packed_layout_is_as_documented(constraint, bits, tmp_path):
     for place, (unit, synapse) in enumerate(itertools.product(range(7), range(13))):
         code = int.from_bytes(packed, "little") >> place * bits & 2**bits - 1
         assert layer.weight[unit, synapse].item() == scale * (block["lowest"] + block["stride"] * code)
+
+
+def rounded_to(w, scale):
+    return (w / scale).round() * scale
+
+
+def gradient_of_theta(constraint, shape):
+    """(upstream gradient, θ, θ's gradient), after a reload in inference mode, which fits the constraint again."""
+    layer = constrain(nn.Linear(*shape), constraint)
+    with torch.inference_mode():
+        layer.load_state_dict(layer.state_dict())
+    layer.weight.backward(upstream := torch.randn_like(layer.weight))
+    return upstream, layer.free_weight.detach(), layer.free_weight.grad
+
+
+@pytest.mark.parametrize("shape", [(12, 2), (16, 24), (300, 100)])
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda w: (w * 64).round() / 64,
+        torch.round,
+        torch.sign,
+        lambda w: (w > 0).float(),
+        lambda w: torch.from_numpy(w.numpy().round(2)),
+        lambda w: w.sign() * w.abs().mean(),
+        lambda w: w.sign() * w.abs().mean(1, keepdim=True),
+        lambda w: rounded_to(w, w.abs().max() / 7),
+        lambda w: rounded_to(w, w.abs().amax(1, keepdim=True) / 127),
+    ],
+)
+def test_a_function_with_no_useful_derivative_is_straight_through(function, shape):
+    upstream, _, gradient = gradient_of_theta(function, shape)
+    assert torch.equal(gradient, upstream)
+
+
+@pytest.mark.parametrize("shape", [(3, 2), (16, 24), (300, 100)])
+@pytest.mark.parametrize(
+    "constraint",
+    [
+        c.Custom(torch.relu),
+        c.Custom(torch.abs),
+        c.Custom(F.normalize),
+        c.Custom(lambda w: w.clamp(-0.05, 0.05)),
+        c.Custom(lambda w: w.mean(1, keepdim=True).expand_as(w)),
+        c.Custom(lambda w: (soft := w.tanh()) + (w.sign() - soft).detach()),
+        c.Custom(lambda theta: theta / 1000, lambda w: w * 1000),
+        c.Custom(torch.exp, lambda w: w.clamp_min(1e-9).log()),
+        c.Custom(lambda theta: theta.softmax(1), lambda w: w.clamp_min(1e-12).log()),
+        c.Custom(torch.log, torch.exp),
+        c.Custom(torch.round, straight_through=False),
+    ],
+)
+def test_a_useful_or_requested_derivative_is_kept(constraint, shape):
+    upstream, theta, gradient = gradient_of_theta(constraint, shape)
+    assert_close(gradient, torch.func.vjp(constraint.function, theta)[1](upstream)[0])
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.float32])
+def test_binary_takes_negative_zero_as_positive(dtype):
+    layer = nn.Linear(3, 1, dtype=dtype)
+    layer.weight.data = torch.tensor([[-0.0, 0.0, -3]], dtype=dtype)
+    for binary in (c.Binary(), c.Binary(1), c.Levels(2, 1)):
+        assert torch.func.vmap(binary.nearest)(layer.weight.data[None]).tolist() == [[[1, 1, -1]]]
+        assert constrain(copy.deepcopy(layer), binary).weight.tolist() == [[1, 1, -1]]
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.float32])
+@pytest.mark.parametrize("count", [2, 3, 4, 6, 15, 16, 255, 256, 1000])
+@pytest.mark.parametrize("sign", [0, 1])
+def test_zero_and_tiny_weights_pack_exactly(dtype, count, sign, tmp_path):
+    for size in (0, 1e-7, 1e-5, 1e-4, 1e-3, 1e-2):
+        layer = nn.Linear(9, 5, dtype=dtype)
+        nn.init.normal_(layer.weight, std=size)
+        c.save_packed(constrain(layer, c.Levels(count, sign=sign)), tmp_path / "file")
+        assert b"weight.codes.0" in (tmp_path / "file").read_bytes()
+        assert torch.equal(c.load_packed(tmp_path / "file")["weight"], layer.weight)

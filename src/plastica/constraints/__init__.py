@@ -1,4 +1,4 @@
-"""Weights that a synapse or a chip can store. A layer keeps free parameters θ, and computes with w = K(θ)."""
+"""Weight constraints for any torch module: a layer keeps free parameters θ, and computes with w = K(θ)."""
 
 from plastica.constraints.base import Constraint
 from plastica.constraints.compose import Chain, PerGate

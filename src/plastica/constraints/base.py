@@ -1,4 +1,4 @@
-"""What every constraint can do: w = K(θ), its slope, its inverse and its membership test."""
+"""The base classes of constraints: w = K(θ), its gradient, its inverse and its membership test."""
 
 import math
 from dataclasses import dataclass
@@ -11,7 +11,7 @@ from plastica.errors import InputError
 
 
 class Codes(NamedTuple):
-    """Weights as integers: w = scale · (lowest + stride · code), with codes from 0 to levels − 1."""
+    """A block of weights as integers: w = scale · (lowest + stride · code), with codes from 0 to levels − 1."""
 
     codes: Tensor
     levels: int
@@ -22,81 +22,90 @@ class Codes(NamedTuple):
 
 @dataclass(frozen=True)
 class Constraint:
-    """A set of allowed weights. Every method takes tensors of (units, inputs, *taps).
+    """Base class of constraints, each of which is a set of allowed weights.
 
-    A subclass needs only `nearest`. K is then that projection, and gradients pass straight through it.
+    A subclass needs only `nearest`. K is then that projection, and gradients pass straight through it. Every method
+    takes tensors of shape (units, inputs, *kernel).
+
+    Examples
+    --------
+    >>> class Whole(constraints.Constraint):
+    ...     def nearest(self, w):
+    ...         return w.round()
+    >>> constraints.check(plastica.constrain(nn.Linear(4, 2), Whole()))
+    {'weight': True}
     """
 
     def nearest(self, w: Tensor) -> Tensor:
-        """The allowed point nearest to `w`, as a new tensor."""
+        """Return the allowed weights nearest to `w`, as a new tensor."""
         raise NotImplementedError
 
     def weight(self, theta: Tensor) -> Tensor:
-        """K(θ)"""
+        """Return K(θ)."""
         return self.nearest(theta)
 
     def pull_back(self, gradient: Tensor, theta: Tensor, w: Tensor) -> Tensor:
-        """θ's gradient, from w's."""
+        """Return the gradient with respect to θ, given the one with respect to w."""
         return gradient
 
     def inverse(self, w: Tensor) -> Tensor:
-        """A θ whose K is the allowed point nearest to `w`."""
+        """Return a θ whose K is the allowed point nearest to `w`."""
         return w
 
-    def settle(self, theta: Tensor) -> Tensor:
-        """K(θ), once θ has been brought back, in place, from wherever an optimiser has left it."""
-        if (reach := self.reach) < math.inf:
-            theta.clamp_(-reach, reach)
+    def project_(self, theta: Tensor) -> Tensor:
+        """Move θ back into its range after an optimiser step, in place, and return K(θ)."""
+        if (theta_limit := self.theta_limit) < math.inf:
+            theta.clamp_(-theta_limit, theta_limit)
         return self.weight(theta)
 
     @property
-    def reach(self) -> float:
-        """How far θ may go from zero. Further out, a weight would take too long to come back."""
+    def theta_limit(self) -> float:
+        """The bound on |θ|. Further out, a weight would take too many steps to change."""
         return math.inf
 
     @property
     def interval(self) -> tuple[float, float]:
-        """The lowest and highest allowed value."""
+        """The lowest and highest allowed weight."""
         return -math.inf, math.inf
 
-    def within(self, low: float, high: float) -> Self:
-        """This constraint, for weights that an earlier one in a chain keeps from `low` to `high`."""
+    def restricted_to(self, low: float, high: float) -> Self:
+        """Return this constraint for weights that an earlier link of a chain keeps from `low` to `high`."""
         return self
 
     def fitted(self, w: Tensor) -> Self:
-        """This constraint, with whatever it leaves open chosen to suit `w`."""
+        """Return this constraint with its open settings, such as Dale's signs, chosen to suit `w`."""
         return self
 
-    def initial(self, normal: Tensor) -> Tensor:
-        """Weights from which a network trains, made from normal draws of variance 1 / fan-in."""
+    def initial_weights(self, normal: Tensor) -> Tensor:
+        """Return weights from which a network trains, made from normal draws of variance 1 / fan-in."""
         return normal
 
     def contains(self, w: Tensor) -> bool:
-        """Whether `w` obeys."""
+        """Return whether `w` satisfies the constraint."""
         return bool(w.isfinite().all()) and torch.equal(self.nearest(w), w)
 
     def codes(self, w: Tensor) -> list[Codes] | None:
-        """Obedient weights as integers, in blocks of units that share a scale; None if they stay float."""
+        """Return allowed weights as integers, in blocks of units that share a scale; None if they stay float."""
         return None
 
 
 @dataclass(frozen=True)
 class Projected(Constraint):
-    """Projected descent: θ itself goes back to the nearest allowed point after each step, so none strays."""
+    """A constraint trained by projected descent: θ is set to the nearest allowed point after each step."""
 
-    def settle(self, theta: Tensor) -> Tensor:
+    def project_(self, theta: Tensor) -> Tensor:
         w = self.weight(theta)
         theta.copy_(w)
         return w
 
 
-def widened(w: Tensor) -> Tensor:
-    """In float32 at least."""
+def upcast(w: Tensor) -> Tensor:
+    """Return `w` in float32, unless its type is at least that wide."""
     return w if w.element_size() >= 4 else w.float()
 
 
 def tolerance(w: Tensor) -> float:
-    """For the constraints that no floating-point number can meet exactly."""
+    """Return the error allowed in `w`'s type for constraints that floating point cannot meet exactly."""
     return max(1e-5, 2 * torch.finfo(w.dtype).eps)
 
 

@@ -1,4 +1,4 @@
-"""The one constraint on activations."""
+"""A bounded activation."""
 
 from torch import Tensor, nn
 
@@ -6,9 +6,21 @@ from plastica.constraints.base import require
 
 
 class Membrane(nn.Module):
-    """An activation that keeps a potential from `low` to `high` millivolts, as a cell's membrane does.
+    """An activation that clips its input to the range of a cell's membrane potential.
 
-    One unit of input or output stands for `unit` millivolts, so by default values are clipped to −2 and 1.
+    Parameters
+    ----------
+    low : float, default=-80
+        The lowest potential, in millivolts.
+    high : float, default=40
+        The highest potential, in millivolts.
+    unit : float, default=40
+        The millivolts that an input or output of 1 stands for.
+
+    Examples
+    --------
+    >>> constraints.Membrane()(torch.tensor([-5.0, 0.0, 5.0]))
+    tensor([-2.,  0.,  1.])
     """
 
     def __init__(self, low: float = -80.0, high: float = 40.0, unit: float = 40.0) -> None:

@@ -1,17 +1,19 @@
 """The three calls on a whole model: `constrain`, `check` and `bake`."""
 
 import copy
+from collections import defaultdict
 
 import torch
 from torch import Tensor, nn
 
 from plastica.constraints.base import Constraint
-from plastica.constraints.layers import constrained_weights, set_constrained_weights
-from plastica.constraints.selection import Place, Rules, Selection, places, select
+from plastica.constraints.layers import constrained_weights, set_constrained_weights, share_signs
+from plastica.constraints.recurrent import shared_signs, with_signs
+from plastica.constraints.selection import ParameterRef, Rules, Selection, parameter_refs, select
 from plastica.constraints.weight import ConstrainedWeight
 from plastica.errors import InputError
 
-USUAL_INPUT = 0.4
+MEAN_INPUT = 0.4
 """The mean of a rectified standard normal. A fresh bias cancels what such inputs add up to."""
 
 
@@ -25,52 +27,75 @@ def constrain[Model: nn.Module](
     reinitialise: bool = False,
     generator: torch.Generator | None = None,
 ) -> Model:
-    """Hold `model`'s weights to `constraint` from now on, in place. Train it as before, with any optimiser.
+    """Constrain a model's weights in place, and return the model, which trains as before with any optimiser.
 
-    Weights move to the nearest allowed point, or with `reinitialise` to a random one from which training works. Biases
-    and normalisations stay free unless they are named. A weight that is tied to a chosen one is constrained with it.
+    Weights move to the nearest allowed point. Biases and normalisations stay free unless they are named. A weight
+    that is tied to a chosen one is constrained with it. If the call fails, nothing has changed.
 
-    `only` and `skip` take layer types, layers, names with wildcards, or lists of those. `constraint` may be a mapping
-    from the same to a constraint or None, in which the first match decides. If the call fails, nothing has changed.
+    Parameters
+    ----------
+    model : torch.nn.Module
+        Any model or layer.
+    constraint : Constraint, callable or mapping
+        A constraint, a function K, or a mapping from selectors to those or None, in which the first match decides.
+    only : str, type, torch.nn.Module or a list of them, optional
+        Selectors of the weights to constrain: names with wildcards, layer types or layers.
+    skip : str, type, torch.nn.Module or a list of them, optional
+        Selectors of the weights to leave as they are.
+    reinitialise : bool, default=False
+        Draw new weights and biases from which the constrained model trains.
+    generator : torch.Generator, optional
+        The source of those draws.
+
+    Examples
+    --------
+    >>> layer = plastica.constrain(nn.Linear(8, 4), constraints.Binary(1))
+    >>> layer.weight.unique().tolist()
+    [-1.0, 1.0]
     """
-    starts: dict[Tensor, tuple[Place, ConstrainedWeight, Tensor]] = {}
-    for place, own in select(model, constraint, only, skip):
-        if place.parameter in starts:
-            first, constrained, _ = starts[place.parameter]
-            if constrained.requested != own:
-                raise InputError(f"{first.name} and {place.name} are one tied weight; give them the same constraint")
-            continue
-        constrained, w = ConstrainedWeight(own, place.inputs_first), getattr(place.layer, place.own_name).detach()
+    chosen: dict[Tensor, tuple[ParameterRef, ConstrainedWeight]] = {}
+    by_layer: dict[nn.Module, dict[str, tuple[ConstrainedWeight, Tensor]]] = defaultdict(dict)
+    for ref, own in select(model, constraint, only, skip):
+        first, held = chosen.setdefault(ref.parameter, (ref, ConstrainedWeight(own, ref.inputs_first)))
+        if first is ref:
+            w = getattr(ref.layer, ref.local_name).detach()
+            if reinitialise:
+                like = held.units_first(w)
+                w = held.stored_layout(torch.randn(like.shape, generator=generator) * like[0].numel() ** -0.5, w)
+            by_layer[ref.layer][ref.local_name] = held, w
+        elif held.requested != own:
+            raise InputError(f"{first.name} and {ref.name} are one tied weight; give them the same constraint")
+    for layer, weights in by_layer.items():
+        share_signs(layer, weights)
+    thetas = []
+    for ref, held in chosen.values():
+        w = by_layer[ref.layer][ref.local_name][1]
         if reinitialise:
-            w = constrained.as_stored(_drawn(own, constrained.by_units(w), generator), w)
-        starts[place.parameter] = place, constrained, constrained.start(w)
-    for parameter, (_, _, theta) in starts.items():
+            normal = held.units_first(w)
+            initial = with_signs(held.requested, held.signs).fitted(normal).initial_weights(normal)
+            w = held.stored_layout(initial, w).to(ref.parameter)
+        thetas.append(held.fit(w))
+    for parameter, theta in zip(chosen, thetas, strict=True):
         parameter.copy_(theta)
-    for place in list(places(model)):
-        if place.parameter in starts:
-            set_constrained_weights(
-                place.layer, constrained_weights(place.layer) | {place.own_name: starts[place.parameter][1]}
-            )
-    for place, constrained, _ in starts.values() if reinitialise else ():
-        _balance_bias(place, constrained)
+    for ref in list(parameter_refs(model)):
+        if ref.parameter in chosen:
+            added = {ref.local_name: chosen[ref.parameter][1]}
+            set_constrained_weights(ref.layer, constrained_weights(ref.layer) | added)
+    for ref, held in chosen.values() if reinitialise else ():
+        _balance_bias(ref, held)
     return model
 
 
-def _drawn(constraint: Constraint, like: Tensor, generator: torch.Generator | None) -> Tensor:
-    normal = torch.randn(like.shape, generator=generator) * like[0].numel() ** -0.5
-    return constraint.fitted(normal).initial(normal).to(like)
-
-
-def _balance_bias(place: Place, constrained: ConstrainedWeight) -> None:
-    """Without it, units with weights of one sign would start always on, or always off."""
-    bias = dict(place.layer.named_parameters(recurse=False)).get(place.own_name.replace("weight", "bias"))
-    sums = constrained.by_units(getattr(place.layer, place.own_name)).flatten(1).sum(1)
+def _balance_bias(ref: ParameterRef, constrained: ConstrainedWeight) -> None:
+    """Set the bias to cancel the mean input. Otherwise one-signed units would start always on, or always off."""
+    bias = dict(ref.layer.named_parameters(recurse=False)).get(ref.local_name.replace("weight", "bias"))
+    sums = constrained.units_first(getattr(ref.layer, ref.local_name)).flatten(1).sum(1)
     if bias is not None and bias.shape == sums.shape:
-        bias.copy_(-USUAL_INPUT * sums)
+        bias.copy_(-MEAN_INPUT * sums)
 
 
-class Verdict(dict[str, bool]):
-    """Whether each weight obeys, by name. It is true only if all do."""
+class CheckResult(dict[str, bool]):
+    """Whether each weight satisfies its constraint, by name. The dictionary is true only if all do."""
 
     def __bool__(self) -> bool:
         return all(self.values())
@@ -79,27 +104,60 @@ class Verdict(dict[str, bool]):
 @torch.no_grad()
 def check(
     model: nn.Module, constraint: Rules | None = None, *, only: Selection = None, skip: Selection = None
-) -> Verdict:
-    """Tests the weights against their own constraints, or, as for a baked or plain model, against `constraint`."""
+) -> CheckResult:
+    """Return whether each weight satisfies its constraint, in a dictionary that is true only if all do.
+
+    Parameters
+    ----------
+    model : torch.nn.Module
+        A constrained model, or any model if `constraint` is given.
+    constraint : Constraint, callable or mapping, optional
+        What to test against, as in `constrain`. By default each weight's own constraint.
+    only : str, type, torch.nn.Module or a list of them, optional
+        The weights to test against `constraint`.
+    skip : str, type, torch.nn.Module or a list of them, optional
+        The weights not to test against `constraint`.
+
+    Examples
+    --------
+    >>> constraints.check(nn.Linear(8, 4), constraints.Binary())
+    {'weight': False}
+    """
     if constraint is None:
         chosen = [
-            (place, held.constraint)
-            for place in places(model)
-            if (held := constrained_weights(place.layer).get(place.own_name))
+            (ref, held.constraint)
+            for ref in parameter_refs(model)
+            if (held := constrained_weights(ref.layer).get(ref.local_name))
         ]
     else:
         chosen = select(model, constraint, only, skip)
     if not chosen:
         raise InputError("the model has no constrained weights; pass the constraint to check it against")
-    weights = (
-        ConstrainedWeight(own, place.inputs_first).by_units(getattr(place.layer, place.own_name))
-        for place, own in chosen
-    )
-    return Verdict({place.name: own.contains(w) for (place, own), w in zip(chosen, weights, strict=True)})
+    by_layer: dict[nn.Module, dict[str, tuple[Constraint, Tensor]]] = defaultdict(dict)
+    for ref, own in chosen:
+        w = ConstrainedWeight(own, ref.inputs_first).units_first(getattr(ref.layer, ref.local_name))
+        by_layer[ref.layer][ref.local_name] = own, w
+    signs = {layer: shared_signs(layer, weights, strict=False) for layer, weights in by_layer.items()}
+    result = CheckResult()
+    for ref, own in chosen:
+        w = by_layer[ref.layer][ref.local_name][1]
+        result[ref.name] = with_signs(own, signs[ref.layer].get(ref.local_name)).contains(w)
+    return result
 
 
 def bake[Model: nn.Module](model: Model) -> Model:
-    """A plain copy of `model` whose parameters are the constrained weights. It saves and exports without plastica."""
+    """Return a plain copy of a model with the constrained weights as parameters, which loads without plastica.
+
+    Parameters
+    ----------
+    model : torch.nn.Module
+        The constrained model, which is left as it is.
+
+    Examples
+    --------
+    >>> plastica.bake(plastica.constrain(nn.Linear(8, 4), constraints.Binary()))
+    Linear(in_features=8, out_features=4, bias=True)
+    """
     plain = copy.deepcopy(model)
     for layer in plain.modules():
         if constrained_weights(layer):

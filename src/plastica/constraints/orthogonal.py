@@ -6,21 +6,27 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from plastica.constraints.base import Projected, tolerance, widened
+from plastica.constraints.base import Projected, tolerance, upcast
 
 BLOCK = 128
 """Rows are taken this many at a time, so that nearly all the work is in matrix products."""
-LEAST_PIVOT = 0.7
+MIN_PIVOT = 0.7
 """A row that keeps less of its length than this is too far from orthogonal for one pass in float32."""
 
 
 @dataclass(frozen=True)
 class Orthogonal(Projected):
-    """As a matrix of (units, all the rest), W has orthonormal rows, or columns where those are fewer.
+    """Keep the rows of the (units, rest) weight matrix orthonormal, or its columns where those are fewer.
 
     K is Gram-Schmidt on the rows, and θ is set to K(θ) after each step. There its gradient is G − S W, where S is the
     lower half of G Wᵀ, mirrored. K ignores θ's size, so weight decay does no harm. A θ far from the manifold takes
     the polar decomposition instead, which gives the nearest point.
+
+    Examples
+    --------
+    >>> w = plastica.constrain(nn.Linear(8, 4), constraints.Orthogonal()).weight
+    >>> torch.allclose(w @ w.T, torch.eye(4), atol=1e-5)
+    True
     """
 
     def nearest(self, w: Tensor) -> Tensor:
@@ -33,48 +39,48 @@ class Orthogonal(Projected):
         return self.nearest(w)
 
     def weight(self, theta: Tensor) -> Tensor:
-        x = _wide(theta)
+        x = _as_wide_matrix(theta)
         w, drift = torch.empty_like(x), x.new_zeros(())
         for done, own in _blocks(len(x)):
             overlap = x[own] @ w[done].T
             rest = torch.addmm(x[own], overlap, w[done], alpha=-1)
             gram = rest @ rest.T
             lower, failed = torch.linalg.cholesky_ex(gram)
-            sound = (failed == 0) & (lower.diagonal() > LEAST_PIVOT * x[own].norm(dim=1)).all()
+            sound = (failed == 0) & (lower.diagonal() > MIN_PIVOT * x[own].norm(dim=1)).all()
             w[own] = torch.linalg.solve_triangular(lower.T, rest.T, upper=True, left=False).T
             gram.diagonal().sub_(1)
             drift = torch.where(sound, drift.maximum(torch.cat([overlap, gram], 1).abs_().max()), torch.nan)
-        # The one look at a value, for which a GPU must wait.
+        # The only synchronisation with a GPU.
         if math.isnan(most := float(drift)):
             return self.nearest(theta)
         # Rounding must not change weights that are only reloaded.
-        return theta.clone() if most <= tolerance(theta) / 2 else _shaped(w, theta)
+        return theta.clone() if most <= tolerance(theta) / 2 else _reshape_like(w, theta)
 
     def pull_back(self, gradient: Tensor, theta: Tensor, w: Tensor) -> Tensor:
-        g, x = _wide(gradient), _wide(w)
+        g, x = _as_wide_matrix(gradient), _as_wide_matrix(w)
         slope = g.clone()
         for done, own in _blocks(len(x)):
             product = g[own] @ x[: own.stop].T
             product[:, own] = product[:, own].tril() + product[:, own].tril(-1).T
             slope[own].addmm_(product, x[: own.stop], alpha=-1)
             slope[done].addmm_(product[:, done].T, x[own], alpha=-1)
-        return _shaped(slope, gradient)
+        return _reshape_like(slope, gradient)
 
     def contains(self, w: Tensor) -> bool:
-        x = _wide(w).cpu().double()
+        x = _as_wide_matrix(w).cpu().double()
         return bool((x @ x.T - torch.eye(len(x))).abs().max() <= tolerance(w))
 
 
-def _wide(w: Tensor) -> Tensor:
-    """The matrix whose rows are to be orthonormal."""
-    matrix = widened(w.flatten(1))
+def _as_wide_matrix(w: Tensor) -> Tensor:
+    """Return `w` as the matrix whose rows are to be orthonormal."""
+    matrix = upcast(w.flatten(1))
     return matrix.T if len(matrix) > matrix.shape[1] else matrix
 
 
-def _shaped(matrix: Tensor, like: Tensor) -> Tensor:
+def _reshape_like(matrix: Tensor, like: Tensor) -> Tensor:
     return (matrix if len(matrix) == len(like) else matrix.T).reshape(like.shape).to(like.dtype)
 
 
 def _blocks(rows: int) -> list[tuple[slice, slice]]:
-    """For each block, the rows before it and its own."""
+    """Return, for each block of rows, the slice of all earlier rows and its own."""
     return [(slice(start), slice(start, start + BLOCK)) for start in range(0, rows, BLOCK)]

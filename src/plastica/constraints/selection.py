@@ -1,4 +1,4 @@
-"""Which weights of a model get which constraint."""
+"""Selectors, which decide which weights of a model get which constraint."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from fnmatch import fnmatchcase
@@ -9,7 +9,7 @@ from torch.nn.utils import parametrize
 
 from plastica.constraints.base import Constraint
 from plastica.constraints.compose import PerGate
-from plastica.constraints.layers import own_weights
+from plastica.constraints.layers import local_parameters
 from plastica.constraints.smooth import Custom
 from plastica.errors import InputError
 
@@ -19,11 +19,11 @@ type Rule = Constraint | Callable[[Tensor], Tensor]
 type Rules = Rule | Mapping[Selector, Rule | None]
 
 
-class Place(NamedTuple):
-    """A parameter, and the modules around it from the model inwards."""
+class ParameterRef(NamedTuple):
+    """A parameter, with the named modules that contain it from the model inwards."""
 
     path: tuple[tuple[str, nn.Module], ...]
-    own_name: str
+    local_name: str
     parameter: Tensor
 
     @property
@@ -32,7 +32,7 @@ class Place(NamedTuple):
 
     @property
     def name(self) -> str:
-        return f"{self.path[-1][0]}.{self.own_name}".removeprefix(".")
+        return f"{self.path[-1][0]}.{self.local_name}".removeprefix(".")
 
     @property
     def inputs_first(self) -> bool:
@@ -40,9 +40,9 @@ class Place(NamedTuple):
         return bool(getattr(self.layer, "transposed", False) or getattr(self.layer, "inputs_first", False))
 
     @property
-    def is_synaptic(self) -> bool:
+    def is_weight_matrix(self) -> bool:
         scales = isinstance(self.layer, nn.LayerNorm | nn.RMSNorm)
-        return "weight" in self.own_name and self.parameter.ndim > 1 and not scales
+        return "weight" in self.local_name and self.parameter.ndim > 1 and not scales
 
     def matches(self, selector: Selector) -> bool:
         if isinstance(selector, str):
@@ -53,36 +53,38 @@ class Place(NamedTuple):
         )
 
     def is_named(self, selector: Selector) -> bool:
-        return isinstance(selector, str) and selector.rpartition(".")[2] == self.own_name and self.matches(selector)
+        return isinstance(selector, str) and selector.rpartition(".")[2] == self.local_name and self.matches(selector)
 
 
-def places(module: nn.Module, name: str = "", outer: tuple[tuple[str, nn.Module], ...] = ()) -> Iterator[Place]:
+def parameter_refs(
+    module: nn.Module, name: str = "", outer: tuple[tuple[str, nn.Module], ...] = ()
+) -> Iterator[ParameterRef]:
     path = (*outer, (name, module))
-    yield from (Place(path, *own) for own in own_weights(module))
+    yield from (ParameterRef(path, *own) for own in local_parameters(module))
     if parametrize.is_parametrized(module):
-        yield from (Place(path, own, getattr(module, own)) for own in module.parametrizations)  # type: ignore[union-attr]
+        yield from (ParameterRef(path, own, getattr(module, own)) for own in module.parametrizations)  # type: ignore[union-attr]
     for child_name, child in module.named_children():
         if child_name != "parametrizations":
-            yield from places(child, f"{name}.{child_name}".removeprefix("."), path)
+            yield from parameter_refs(child, f"{name}.{child_name}".removeprefix("."), path)
 
 
-def select(model: nn.Module, rules: Rules, only: Selection, skip: Selection) -> list[tuple[Place, Constraint]]:
-    """Each chosen weight with its constraint. In a mapping, the first selector that matches decides."""
+def select(model: nn.Module, rules: Rules, only: Selection, skip: Selection) -> list[tuple[ParameterRef, Constraint]]:
+    """Return each chosen weight with its constraint. In a mapping, the first selector that matches decides."""
     table = dict(rules) if isinstance(rules, Mapping) else {model: rules}
-    wanted, unwanted, everywhere = _listed(only), _listed(skip), list(places(model))
-    if any(isinstance(place.parameter, nn.UninitializedParameter) for place in everywhere):
+    wanted, unwanted, everywhere = _as_list(only), _as_list(skip), list(parameter_refs(model))
+    if any(isinstance(ref.parameter, nn.UninitializedParameter) for ref in everywhere):
         raise InputError("the model has lazy layers with no weights yet; call it once on a batch first")
     for selector in (*table, *wanted, *unwanted):
-        if selector is not model and not any(place.matches(selector) for place in everywhere):
-            names = ", ".join([place.name for place in everywhere if place.is_synaptic][:5])
+        if selector is not model and not any(ref.matches(selector) for ref in everywhere):
+            names = ", ".join([ref.name for ref in everywhere if ref.is_weight_matrix][:5])
             raise InputError(f"{selector!r} matches no weight of the model; use a layer's type, or names like {names}")
     chosen = []
-    for place in everywhere:
-        rule = next((rule for selector, rule in table.items() if place.matches(selector)), None)
-        eligible = place.is_synaptic or any(map(place.is_named, (*table, *wanted)))
-        within = (only is None or any(map(place.matches, wanted))) and not any(map(place.matches, unwanted))
-        if rule is not None and eligible and within and place.parameter.numel():
-            chosen.append((place, _constraint(rule, place)))
+    for ref in everywhere:
+        rule = next((rule for selector, rule in table.items() if ref.matches(selector)), None)
+        eligible = ref.is_weight_matrix or any(map(ref.is_named, (*table, *wanted)))
+        within = (only is None or any(map(ref.matches, wanted))) and not any(map(ref.matches, unwanted))
+        if rule is not None and eligible and within and ref.parameter.numel():
+            chosen.append((ref, _constraint(rule, ref)))
     if not chosen:
         raise InputError(
             "no weight is selected; choose linear, convolutional, recurrent, attention or embedding layers"
@@ -90,17 +92,17 @@ def select(model: nn.Module, rules: Rules, only: Selection, skip: Selection) -> 
     return chosen
 
 
-def _listed(selection: Selection) -> list[Selector]:
+def _as_list(selection: Selection) -> list[Selector]:
     return [selection] if isinstance(selection, str | type | nn.Module) else list(selection or ())
 
 
-def _constraint(rule: Any, place: Place) -> Constraint:
-    if not isinstance(place.parameter, nn.Parameter) or place.own_name.endswith(("weight_orig", "weight_v")):
-        raise InputError(f"{place.name} is already computed by a torch parametrisation; remove that, or skip the layer")
+def _constraint(rule: Any, ref: ParameterRef) -> Constraint:
+    if not isinstance(ref.parameter, nn.Parameter) or ref.local_name.endswith(("weight_orig", "weight_v")):
+        raise InputError(f"{ref.name} is already computed by a torch parametrisation; remove that, or skip the layer")
     if isinstance(rule, type) and issubclass(rule, Constraint):
         raise InputError(f"{rule.__name__} is a class; pass {rule.__name__}()")
     if isinstance(rule, PerGate):
-        return rule.for_gates(_gates(place))
+        return rule.for_gates(_gates(ref))
     if isinstance(rule, Constraint):
         return rule
     if isinstance(rule, nn.Module) or not callable(rule):
@@ -108,7 +110,7 @@ def _constraint(rule: Any, place: Place) -> Constraint:
     return Custom(rule)
 
 
-def _gates(place: Place) -> int:
-    if isinstance(place.layer, nn.RNNBase | nn.RNNCellBase) and not place.own_name.startswith("weight_hr"):
-        return len(place.parameter) // place.layer.hidden_size
-    return 3 if place.own_name == "in_proj_weight" else 1
+def _gates(ref: ParameterRef) -> int:
+    if isinstance(ref.layer, nn.RNNBase | nn.RNNCellBase) and not ref.local_name.startswith("weight_hr"):
+        return len(ref.parameter) // ref.layer.hidden_size
+    return 3 if ref.local_name == "in_proj_weight" else 1

@@ -1,5 +1,6 @@
-"""Keeps one weight equal to K(θ), and computes K only when θ has changed."""
+"""One constrained weight, which caches K(θ) until θ changes."""
 
+import copy
 from contextlib import nullcontext
 from typing import Any
 
@@ -7,20 +8,20 @@ import torch
 from torch import Tensor, nn
 from torch._C import _are_functorch_transforms_active
 
-from plastica.constraints.base import Constraint
+from plastica.constraints.base import Constraint, tolerance
+from plastica.constraints.recurrent import with_signs
 from plastica.errors import InputError
 
-WATCHED = 128
-"""Writes through `.data` leave no trace in torch. On a processor, about this many entries are compared to catch
-them."""
+SAMPLED_ENTRIES = 128
+"""torch does not record writes through `.data`. On a CPU, about this many entries are compared to catch them."""
 
 
-class _Watch:
-    """Tells whether a tensor has been written to."""
+class _ChangeDetector:
+    """A snapshot that tells whether a tensor has been written to."""
 
     def __init__(self, tensor: Tensor) -> None:
         self.tensor, self.state = tensor, (tensor._version, tensor.data_ptr(), tensor.dtype)
-        gap = tensor.numel() // WATCHED | 1
+        gap = tensor.numel() // SAMPLED_ENTRIES | 1
         self.sample = tensor.detach().as_strided((tensor.numel() // gap,), (gap,)) if tensor.is_cpu else None
         self.values = self.sample if self.sample is None else self.sample.clone()
 
@@ -31,8 +32,8 @@ class _Watch:
         return self.sample is not None and not torch.equal(self.sample, self.values)  # type: ignore[arg-type]
 
 
-class _Through(torch.autograd.Function):
-    """Joins a finished w to θ. It frees nothing in its backward pass, so one w serves any number of those."""
+class _AttachGradient(torch.autograd.Function):
+    """Connects a computed w to θ in autograd. It frees nothing, so one w serves any number of backward passes."""
 
     @staticmethod
     def forward(ctx: Any, theta: Tensor, w: Tensor, constrained: ConstrainedWeight) -> Tensor:
@@ -41,12 +42,12 @@ class _Through(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
-        ctx.constrained.forget()
+        ctx.constrained.invalidate()
         return ctx.constrained.pull_back(gradient, ctx.theta, ctx.w), None, None
 
 
-class _Traceable(torch.autograd.Function):
-    """The same in the slower form that `torch.func` and `torch.compile` take."""
+class _AttachGradientTraceable(torch.autograd.Function):
+    """`_AttachGradient` in the slower form that `torch.func` and `torch.compile` need."""
 
     generate_vmap_rule = True
 
@@ -65,82 +66,96 @@ class _Traceable(torch.autograd.Function):
 
 
 class ConstrainedWeight:
-    """One weight's constraint, and its last K(θ). Tied weights share one.
+    """One weight's constraint, and its cached K(θ). Tied weights share one instance.
 
-    `requested` is the constraint as it was given, and `constraint` the same once fitted to this weight.
+    `requested` is the constraint as it was given, and `constraint` the same once fitted to this weight. `signs` are
+    Dale's signs, where a recurrent layer shares them between its weights.
     """
 
     def __init__(self, requested: Constraint, inputs_first: bool) -> None:
         self.requested = self.constraint = requested
         self.inputs_first = inputs_first
-        self._kept: tuple[_Watch, _Watch] | None = None
+        self.signs: Tensor | None = None
+        self._cache: tuple[_ChangeDetector, _ChangeDetector] | None = None
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_kept": None}
+        return vars(self) | {"_cache": None}
 
-    def by_units(self, tensor: Tensor) -> Tensor:
-        """A view with the units first, as constraints take it."""
+    def units_first(self, tensor: Tensor) -> Tensor:
+        """Return a view of shape (units, inputs, *kernel), as constraints take it."""
         if tensor.ndim < 2:
             return tensor.view(1, -1)
         return tensor.transpose(0, 1) if self.inputs_first else tensor
 
-    def as_stored(self, by_units: Tensor, like: Tensor) -> Tensor:
-        """`by_units` undone."""
-        return by_units.view(like.shape) if like.ndim < 2 else self.by_units(by_units)
+    def stored_layout(self, tensor: Tensor, like: Tensor) -> Tensor:
+        """Return a view in the layout of `like`, undoing `units_first`."""
+        return tensor.view(like.shape) if like.ndim < 2 else self.units_first(tensor)
 
     def weight(self, theta: Tensor) -> Tensor:
-        """K(θ). A weight that was changed in place since the last call counts as assigned."""
+        """Return K(θ). A weight that was changed in place since the last call counts as assigned."""
         graph = theta.requires_grad and torch.is_grad_enabled()
         if type(theta) is not nn.Parameter or torch.compiler.is_compiling() or _are_functorch_transforms_active():
-            w = self.as_stored(self.constraint.weight(self.by_units(theta.detach())), theta)
-            return _Traceable.apply(theta, w, self) if graph else w
-        if (kept := self._kept) and kept[0].tensor is theta:
-            w = kept[1].tensor
-            if kept[1].changed():
+            w = self.stored_layout(self.constraint.weight(self.units_first(theta.detach())), theta)
+            return _AttachGradientTraceable.apply(theta, w, self) if graph else w
+        if (cached := self._cache) and cached[0].tensor is theta:
+            w = cached[1].tensor
+            if cached[1].changed():
                 self.assign(theta, w.detach(), theta.detach())
-            elif not kept[0].changed() and (w.requires_grad == graph or not torch.is_grad_enabled()):
+            elif not cached[0].changed() and (w.requires_grad == graph or not torch.is_grad_enabled()):
                 return w
         # Tensors made in inference mode could not be watched.
         with (
             torch.inference_mode(False) if torch.is_inference_mode_enabled() else nullcontext(),
-            _full_precision(theta),
+            _no_autocast(theta),
         ):
-            w = self.as_stored(self.constraint.settle(self.by_units(theta.data)), theta)
+            w = self.stored_layout(self.constraint.project_(self.units_first(theta.data)), theta)
             w = w if w.stride() == theta.stride() else torch.empty_like(theta).copy_(w)
-            w = _Through.apply(theta, w, self) if graph else w
-            self._kept = _Watch(theta), _Watch(w)
+            w = _AttachGradient.apply(theta, w, self) if graph else w
+            self._cache = _ChangeDetector(theta), _ChangeDetector(w)
         return w
 
-    def forget(self) -> None:
-        """For whoever changes θ in a way that torch cannot see."""
-        self._kept = None
+    def invalidate(self) -> None:
+        """Drop the cached weight, after a change to θ that torch cannot see."""
+        self._cache = None
 
     def pull_back(self, gradient: Tensor, theta: Tensor, w: Tensor) -> Tensor:
-        """θ's gradient, from w's."""
+        """Return the gradient with respect to θ, given the one with respect to w."""
         if type(self.constraint).pull_back is Constraint.pull_back:
             return gradient
-        with _full_precision(theta):
-            slope = self.constraint.pull_back(*map(self.by_units, (gradient.to_dense(), theta, w)))
-        return self.as_stored(slope, theta).to_sparse(1) if gradient.is_sparse else self.as_stored(slope, theta)
+        with _no_autocast(theta):
+            slope = self.constraint.pull_back(*map(self.units_first, (gradient.to_dense(), theta, w)))
+        return self.stored_layout(slope, theta).to_sparse(1) if gradient.is_sparse else self.stored_layout(slope, theta)
 
-    def start(self, w: Tensor, hint: Tensor | None = None) -> Tensor:
-        """Fits the constraint to `w`, and returns the θ of the nearest allowed point: `hint`, if that gives `w`."""
+    def fit(self, w: Tensor, hint: Tensor | None = None) -> Tensor:
+        """Fit the constraint to `w`, and return the θ of the nearest allowed point: `hint`, if that gives `w`."""
         if not w.isfinite().all():
             raise InputError("a weight holds NaN or inf, which no constraint can project; mend or reinitialise it")
-        with torch.no_grad(), _full_precision(w):
+        requested = with_signs(self.requested, self.signs)
+        with torch.no_grad(), _no_autocast(w):
             if hint is not None and hint.shape == w.shape:
-                self.constraint = self.requested.fitted(self.by_units(hint))
-                if torch.equal(self.constraint.weight(self.by_units(hint)), self.by_units(w)):
+                self.constraint = requested.fitted(self.units_first(hint))
+                if torch.equal(self.constraint.weight(self.units_first(hint)), self.units_first(w)):
                     return hint
-            self.constraint = self.requested.fitted(self.by_units(w))
-            return self.as_stored(self.constraint.inverse(self.by_units(w)), w)
+            self.constraint = requested.fitted(self.units_first(w))
+            return self.stored_layout(self.constraint.inverse(self.units_first(w)), w)
 
     def assign(self, theta: Tensor, w: Tensor, hint: Tensor | None = None) -> None:
         """Move θ to the allowed point nearest to `w`."""
-        self.forget()
-        theta.data.copy_(self.start(w.to(theta), hint))
+        self.invalidate()
+        theta.data.copy_(self.fit(w.to(theta), hint))
+
+    @torch.no_grad()
+    def is_lossy_rescaling(self, old: Tensor, new: Tensor) -> bool:
+        """Return whether `new` is `old` with a factor on each unit, and projecting it would change it."""
+        if new.shape != old.shape:
+            return False
+        trial, new = copy.copy(self), new.detach().to(old)
+        projected = trial.weight(trial.fit(new))
+        a, b, error = (self.units_first(x).flatten(1).cpu().double() for x in (old, new, projected - new))
+        parallel = (a * b).sum(1).abs() >= 0.99 * a.norm(dim=1) * b.norm(dim=1)
+        return bool(parallel.all() and (error.norm(dim=1) > tolerance(new) * b.norm(dim=1)).any())
 
 
-def _full_precision(like: Tensor) -> Any:
+def _no_autocast(like: Tensor) -> Any:
     lowered = not like.is_meta and torch.is_autocast_enabled(like.device.type)
     return torch.autocast(like.device.type, enabled=False) if lowered else nullcontext()
