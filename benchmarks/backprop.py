@@ -11,7 +11,7 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
-from plastica.training.batches import Shuffled
+from plastica.training.batches import BatchSampler
 
 BATCH, RATE, WIDTH = 128, 0.25, 32
 
@@ -55,7 +55,7 @@ def train(pictures, labels, seconds, mirror, seed):
     # Few labels are seen hundreds of times, and need the stronger regularisation.
     few = len(labels) < 10_000
     optimiser = torch.optim.SGD(network.parameters(), 0, 0.9, weight_decay=2e-3 if few else 5e-4, nesterov=True)
-    for rows in Shuffled(len(labels), batch, random):
+    for rows in BatchSampler(len(labels), batch, random):
         if (spent := (time.perf_counter() - started) / seconds) >= 1:
             break
         optimiser.param_groups[0]["lr"] = RATE * batch / BATCH * min(spent / 0.2, (1 - spent) / 0.8)

@@ -8,13 +8,13 @@ import argparse
 from pathlib import Path
 
 import numpy as np
+from fitting import fit
 from matplotlib.figure import Figure
 from timing import machine
 
 from plastica import data
 from plastica.recipes import catalogue
 from plastica.report.filters import sheet
-from plastica.training.fitting import fit
 
 CONSTRAINTS = ["none", "binary", "ternary", "tanh(0.1)", "positive", "negative", "dale(0.2)", "orthogonal", "unit-norm"]
 LAYER = '{{type="convolution", units={}, kernel={}, padding=1, inhibited=true, pool=2, normalised=true}}'
@@ -29,8 +29,8 @@ def trial(constraint, training, test, seed):
     filters = model.network[0].weight.numpy(force=True)
     centred = filters - filters.mean((1, 2, 3), keepdims=True)
     pairs = (centred[..., 1:] * centred[..., :-1]).mean() + (centred[..., 1:, :] * centred[..., :-1, :]).mean()
-    curve = np.array([[point["training"], point["test"]] for point in model.notes["curve"]])
-    errors = 1 - model.accuracy(training), 1 - model.notes["accuracy"]
+    curve = np.array([[point["training"], point["test"]] for point in model.history.curve])
+    errors = 1 - model.accuracy(training), 1 - model.history.scores["accuracy"]
     figures = [*errors, errors[1] - errors[0], curve[2, 0], pairs / 2 / centred.var(), (filters == 0).mean()]
     return 100 * np.array(figures), 100 * curve, filters
 

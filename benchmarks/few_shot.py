@@ -14,19 +14,20 @@ from few_labels import draw
 from timing import machine
 
 from plastica import CompetitiveFeatures, data
-from plastica.readout import ridge
-from plastica.readout.few_shot import MOST_SAMPLES, Metric
-from plastica.readout.sums import VARIANCE_FLOOR, RidgeSums, Rows
+from plastica.readouts.base import Rows
+from plastica.readouts.ridge import Ridge
+from plastica.readouts.ridge.few_shot import MAX_SAMPLES, Metric
 
 
 def episodes(transform, old, new, test, shots, count):
     """The accuracies of the plain readout and of that for `readout.other_classes`, with features computed once."""
     names, labels = np.unique(new.labels, return_inverse=True)
-    metric, asked = Metric(transform(old[:MOST_SAMPLES]), VARIANCE_FLOOR), transform(test.samples[:])
+    metric, asked = Metric(transform(old[:MAX_SAMPLES]), Ridge().variance_floor), transform(test.samples[:])
     for seed in range(count):
-        chosen, sums = draw(labels, shots, seed), RidgeSums(asked.shape[1], len(names), seed)
-        sums.add(transform(new.subset(chosen).samples[:]), torch.from_numpy(labels[chosen]), torch.ones(chosen.sum()))
-        fits = ridge.solve(sums)[0], metric.solve(Rows.joined(sums.pending), sums.origin, len(names), None)[0]
+        chosen, readout = draw(labels, shots, seed), Ridge().create(asked.shape[1], len(names))
+        x = transform(new.subset(chosen).samples[:])
+        readout.accumulate(Rows(x, torch.from_numpy(labels[chosen]), torch.ones(len(x)), torch.linspace(0, 1, len(x))))
+        fits = readout.solve(), metric.solve(readout)
         yield [np.mean(names[(asked @ fit.weight + fit.bias).argmax(1)] == test.labels) for fit in fits]
 
 

@@ -19,15 +19,15 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 from dense import DenseNetwork
+from fitting import fit
 from timing import seconds
 
 import plastica
 from plastica import data, kernels
-from plastica.nn import CompetitiveConv, fusion
-from plastica.nn.arguments import trusted
-from plastica.nn.lessons import Lessons
+from plastica.nn import CompetitiveConv
+from plastica.nn.arguments import skip_finite_checks
+from plastica.nn.fusion import Walk
 from plastica.recipes import catalogue
-from plastica.training.fitting import fit
 
 LIMITS = {"parity": 130, "layers": 60, "steps": 60, "waits": 25, "fits": 190}
 PAPERS = {"paper-cifar10": (100, 3, 32, 32), "paper-imagenet": (8, 3, 227, 227)}
@@ -74,7 +74,7 @@ def layers(options):
     for name, network, x in papers(options):
         for place, module in enumerate(network):
             with kernels.with_triton(), torch.no_grad():
-                given = fusion.run(list(network)[:place], x, Lessons([]))
+                given = Walk().run(list(network)[:place], x)
             for conv in (each for each in module.modules() if isinstance(each, CompetitiveConv)):
                 rest, plain = (conv.weight, conv.window, torch.stack([0 * conv.bias, conv.bias])), kernels.dense(given)
                 times = [milliseconds(lambda: kernels.reference.winners(plain, *rest), options)]
@@ -92,7 +92,7 @@ def steps(options):
         with torch.autocast(options.device, torch.bfloat16, cache_enabled=False):
             times = [milliseconds(lambda: dense.learn(x.bfloat16()), options)]
         for path in PATHS.values():
-            with path(), trusted():
+            with path(), skip_finite_checks():
                 own = copy.deepcopy(network)
                 times.append(milliseconds(lambda: own.learn(x), options))
         print(f"| {name} |", " | ".join(f"{t:.3f}" for t in times), f"| {times[0] / times[2]:.1f}x |")
@@ -102,7 +102,7 @@ def waits(options):
     """torch raises an error at any operation for which the host must wait."""
     name, network, x = next(papers(options))
     for label, path in PATHS.items():
-        with path(), trusted():
+        with path(), skip_finite_checks():
             for mode in ("default", "error"):
                 if options.real:
                     torch.cuda.set_sync_debug_mode(mode)
@@ -125,7 +125,9 @@ def fits(options):
         for label, path in PATHS.items():
             notes = []
             with path():
-                took = seconds(lambda: notes.append(fit(recipe, train, test, device=options.device).model.notes), 1)
+                took = seconds(
+                    lambda: notes.append(fit(recipe, train, test, device=options.device).model.history.scores), 1
+                )
             accuracy = f"{notes[-1]['accuracy']:.2%}" if options.cifar else "none"
             print(f"| {name} | {label} | {took:.1f} | {target} | {accuracy} |")
 

@@ -14,16 +14,16 @@ from pathlib import Path
 import numba
 import numpy as np
 import torch
+from plastica.kernels.cpu.size.products import BLOCK, products
 from step_speed import prepare
 from timing import machine, seconds
 
 import plastica
 from plastica.kernels import cpu, reference
 from plastica.kernels.cpu.patches import patches_of
-from plastica.kernels.cpu.products import BLOCK, products
 from plastica.kernels.cpu.simd import LANES, load, peek, store
 from plastica.kernels.cpu.threads import scratch
-from plastica.readout import panels
+from plastica.readouts.ridge import panels
 from plastica.recipes import catalogue
 
 REPEATS = 20_000

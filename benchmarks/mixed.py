@@ -11,11 +11,11 @@ from dataclasses import replace
 from pathlib import Path
 
 from few_labels import draw
+from fitting import fit
 from timing import machine
 
 from plastica import data
 from plastica.recipes import catalogue
-from plastica.training.fitting import fit
 
 FEW = ["tuning.least_steps=100", "tuning.shift=0.0625", "tuning.rate=0.005"]
 """For under 10,000 labels."""
@@ -43,7 +43,7 @@ def main():
         for method, changes in METHODS.items():
             tuning = [] if changes is None else ["tuning.epochs=3", *FEW * int(chosen.sum() < 10_000), *changes]
             recipe, started = catalogue.load(options.recipe, ["readout.self_training=0", *tuning]), time.perf_counter()
-            accuracy = fit(recipe, train.subset(chosen), test, rest).model.notes["accuracy"]
+            accuracy = fit(recipe, train.subset(chosen), test, rest).model.history.scores["accuracy"]
             print(
                 f"| {per_class or 'all'} | {method} | {accuracy:.2%} | {time.perf_counter() - started:.0f} |",
                 flush=True,

@@ -21,7 +21,7 @@ from timing import machine, seconds
 from whole_command import measure
 
 from plastica import data
-from plastica.training import runs
+from plastica.runs import folder as runs
 
 
 def crops(sources, count, size=None):

@@ -19,7 +19,7 @@ from matplotlib.figure import Figure
 
 from plastica.nn import CompetitiveConv
 from plastica.report.filters import filters_of, sheet
-from plastica.training import runs
+from plastica.runs import folder as runs
 
 WITHOUT = "competition, no conscience"
 PUBLISHED = {
@@ -63,7 +63,7 @@ def draw(name, models, folder):
             axes.imshow(sheet(filters), interpolation="nearest")
             axes.title.set_fontsize(10)
             axes.set_axis_off()
-        steps, errors = np.array([(point["step"], 100 * point["test"]) for point in model.notes["curve"]]).T
+        steps, errors = np.array([(point["step"], 100 * point["test"]) for point in model.history.curve]).T
         (line,) = curves.plot(steps, errors, label=method)
         if published := PUBLISHED[name][method]:
             curves.axhline(float(published.split(",")[0]), color=line.get_color(), linestyle=":", label="the paper's")
@@ -74,8 +74,12 @@ def draw(name, models, folder):
 
 
 def ours(model):
-    error = f"{100 - 100 * model.notes['accuracy']:.2f}"
-    error += f", top-5 {100 - 100 * model.notes['top5_accuracy']:.2f}" if "top5_accuracy" in model.notes else ""
+    error = f"{100 - 100 * model.history.scores['accuracy']:.2f}"
+    error += (
+        f", top-5 {100 - 100 * model.history.scores['top5_accuracy']:.2f}"
+        if "top5_accuracy" in model.history.scores
+        else ""
+    )
     layers = [module for module in model.network.modules() if isinstance(module, CompetitiveConv)]
     working = (f"{int((layer.share * layer.out_channels > 0.01).sum())} of {layer.out_channels}" for layer in layers)
     return f"{error} | {model.recipe.learning.steps or ''} | {', '.join(working)}"

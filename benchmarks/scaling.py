@@ -100,11 +100,11 @@ def imagenet(sources, scratch):
         samples = data.read(scratch / source, model.target).samples
         reading = seconds(lambda: samples[rows], 3) / len(rows)
         batch = samples[rows]
-        computing = seconds(lambda: model.features_of(batch), 2) / len(rows)
+        computing = seconds(lambda: model.batch_features(batch), 2) / len(rows)
         print(
             f"{recipe}: top-1 {got['accuracy']:.1%}, top-5 {got['top5_accuracy']:.1%}, {got['features']:,} features, "
             f"{got['seconds']:.0f} s, {got['memory']:.1f} GB; a picture takes {1e3 * reading:.1f} ms to decode and "
-            f"{1e3 * computing:.1f} ms for features, {model.products / 1e9:.2f} G products a view if dense",
+            f"{1e3 * computing:.1f} ms for features, {model.size.products / 1e9:.2f} G products a view if dense",
             flush=True,
         )
     ridge = "--from", scratch / "paper-imagenet", "--set=readout={type='ridge'}"

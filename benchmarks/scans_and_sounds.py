@@ -11,12 +11,12 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+from fitting import fit
 from timing import machine
 from whole_command import measure
 
 from plastica import data
 from plastica.recipes import catalogue
-from plastica.training.fitting import fit
 
 FILTERS = {"learned": [], "random": ["learning.steps=0"]}
 
@@ -43,7 +43,9 @@ def harder_digits(path):
             )
             labelled, rest = training.subset(few), replace(training.subset(~few), labels=None)
             features = fit(features or recipe, labelled, test, rest, seed=seed).model
-            found.append([features.notes["accuracy"], fit(features, labelled, test).model.notes["accuracy"]])
+            found.append(
+                [features.history.scores["accuracy"], fit(features, labelled, test).model.history.scores["accuracy"]]
+            )
         print(
             f"5 labels a class, {name}, mean of 3 draws:",
             "{:.1%}; without self-training {:.1%}".format(*np.mean(found, 0)),
@@ -52,7 +54,7 @@ def harder_digits(path):
     recipe = catalogue.load("audio", [f"input.rate={sounds.rate}"])
     for speaker in np.unique(speakers):
         model = fit(recipe, sounds.subset(speakers != speaker), sounds.subset(speakers == speaker)).model
-        print(f"{speaker} held out: {model.notes['accuracy']:.1%}", flush=True)
+        print(f"{speaker} held out: {model.history.scores['accuracy']:.1%}", flush=True)
 
 
 def main():

@@ -17,21 +17,22 @@ from dense import DenseNetwork
 from timing import machine, seconds
 
 from plastica import data
+from plastica.model import Model
+from plastica.model.augmentation import BatchRandom
+from plastica.model.preprocessing import target_for
 from plastica.recipes import catalogue
-from plastica.training import runs
-from plastica.training.batches import Shuffled
-from plastica.training.draws import Draws
-from plastica.training.inputs import target_for
-from plastica.training.model import Model
+from plastica.runs import folder as runs
+from plastica.tasks import Classification
+from plastica.training.batches import BatchSampler
 
 
 def prepare(recipe, path):
     """An untrained model, and its batches without end."""
     dataset = data.read(path, target_for(recipe.input))
-    model, random = Model(recipe, dataset.shape, np.arange(2), 0), np.random.default_rng(0)
+    model, random = Model(recipe, dataset.shape, Classification(np.arange(2)), 0), np.random.default_rng(0)
     model.inputs.fit([dataset])
-    order = Shuffled(len(dataset), recipe.learning.batch, random)
-    return model, (model.inputs(dataset.samples[rows], Draws(random, len(rows))) for rows in order)
+    order = BatchSampler(len(dataset), recipe.learning.batch, random)
+    return model, (model.inputs(dataset.samples[rows], BatchRandom(random, len(rows))) for rows in order)
 
 
 def _time(function, batches, repeats):
@@ -66,9 +67,7 @@ def main():
         late = runs.read(options.run).network.state_dict()
     else:
         busy = catalogue.load(options.recipe, ["learning.conscience=adaptive"])
-        late = (
-            Model(busy, model.inputs.shape, model.classes, 0).network.fit(islice(batches, options.steps)).state_dict()
-        )
+        late = Model(busy, model.inputs.shape, model.task, 0).network.fit(islice(batches, options.steps)).state_dict()
     model.network.load_state_dict(late)
     compare("late", model.network, batches, options.rounds)
 

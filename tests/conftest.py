@@ -75,8 +75,8 @@ def integer_gram(monkeypatch):
 
 @pytest.fixture
 def no_report(monkeypatch):
-    for part in "study", "draw":
-        monkeypatch.setattr(f"plastica.report.{part}", lambda *_: None)
+    for part in "api.runs.study", "report.write":
+        monkeypatch.setattr(f"plastica.{part}", lambda *_: None)
 
 
 @pytest.fixture

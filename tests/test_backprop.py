@@ -5,6 +5,7 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from support import fit
 from test_training import SMALL
 from torch.testing import assert_close
 
@@ -12,12 +13,10 @@ from plastica import InputError
 from plastica.constraints import check
 from plastica.data import Dataset
 from plastica.kernels import Window, cpu, reference
+from plastica.model.augmentation import BatchRandom, warp
 from plastica.recipes import catalogue, schema
 from plastica.training import muon
-from plastica.training.draws import Draws
-from plastica.training.fitting import fit
 from plastica.training.muon import orthogonalised
-from plastica.training.warps import warp
 
 BRIEF = ["readout.epochs=2", "readout.least_steps=1", "readout.batch=64"]
 NARROW = [*BRIEF, *(f"layers.{place}.units=32" for place in range(2, 6))]
@@ -65,9 +64,9 @@ def test_muons_step_is_nearly_orthogonal():
 def test_warps_move_each_sample_within_their_range():
     dots, random = torch.zeros(200, 1, 20, 20), np.random.default_rng(0)
     dots[..., 10, 10] = 1
-    places = warp(dots, schema.Input(shift=0.1), Draws(random, len(dots))).nonzero()[:, 2:]
+    places = warp(dots, schema.Input(shift=0.1), BatchRandom(random, len(dots))).nonzero()[:, 2:]
     assert len(places.unique(dim=0)) == 25 and (places - 10).abs().max() == 2
-    turned = warp(dots.roll(6, 3), schema.Input(rotate=90), Draws(random, len(dots))).flatten(1).argmax(1)
+    turned = warp(dots.roll(6, 3), schema.Input(rotate=90), BatchRandom(random, len(dots))).flatten(1).argmax(1)
     assert torch.hypot(turned // 20 - 9.5, turned % 20 - 9.5).sub(6.5).abs().max() < 1 and len(turned.unique()) > 10
 
 
@@ -76,7 +75,7 @@ def test_the_small_cnn_learns_under_a_constraint(constraint, digits):
     recipe = catalogue.load("small-cnn", [*NARROW, f"constraint={constraint}", "readout.constraint=positive"])
     state = torch.get_rng_state()
     model, *_ = fit(recipe, *digits)
-    assert model.notes["accuracy"] > 0.9 and len(verdict := check(model)) == 5 and verdict
+    assert model.history.scores["accuracy"] > 0.9 and len(verdict := check(model)) == 5 and verdict
     assert torch.equal(state, torch.get_rng_state())
 
 
@@ -87,7 +86,7 @@ def test_the_small_cnn_takes_signals_and_volumes(shape):
     assert (
         fit(catalogue.load("small-cnn", [*NARROW, "readout.least_steps=25"]), Dataset(x, labels), Dataset(x, labels))[
             0
-        ].notes["accuracy"]
+        ].history.scores["accuracy"]
         > 0.9
     )
 
@@ -97,9 +96,11 @@ def test_an_ensemble_averages_members_that_are_the_fits_of_their_own_recipes(dig
     recipe = catalogue.load("small-cnn", changes)
     whole, *_ = fit(recipe, *digits, seed=3)
     alone = [fit(member, digits[0], seed=3 + place)[0] for place, member in enumerate(catalogue.members(recipe))]
-    mean = sum(np.log(model.probabilities(digits[1])) for model in alone) / 2
-    assert_close(torch.tensor(whole.probabilities(digits[1])), torch.tensor(mean).softmax(1))
-    assert [member["accuracy"] for member in whole.notes["members"]] == [model.accuracy(digits[1]) for model in alone]
+    mean = sum(np.log(model.outputs(digits[1])) for model in alone) / 2
+    assert_close(torch.tensor(whole.outputs(digits[1])), torch.tensor(mean).softmax(1))
+    assert [member.scores["accuracy"] for member in whole.history.members] == [
+        model.accuracy(digits[1]) for model in alone
+    ]
 
 
 @pytest.mark.parametrize(
@@ -114,9 +115,9 @@ def test_an_ensemble_averages_members_that_are_the_fits_of_their_own_recipes(dig
 def test_a_network_without_backpropagation_obeys_throughout(name, changes, constraint, floor, digits):
     recipe = catalogue.load(name, [*changes, f"constraint={constraint}", f"readout.constraint={constraint}"])
     model, *_ = fit(recipe, *digits)
-    assert (verdict := check(model)) and "readout.weight" in verdict and model.notes["accuracy"] > floor
+    assert (verdict := check(model)) and "readout.weight" in verdict and model.history.scores["accuracy"] > floor
     if name == "fast":
-        assert model.probabilities(digits[1]).max(1).mean() == pytest.approx(model.notes["accuracy"], abs=0.06)
+        assert model.outputs(digits[1]).max(1).mean() == pytest.approx(model.history.scores["accuracy"], abs=0.06)
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,7 @@ from conftest import write_idx
 from PIL import Image
 
 from plastica.data import sheets
-from plastica.training import runs
+from plastica.runs import folder as runs
 
 QUICK = ["--recipe", "fast", "--set", "learning.steps=3"]
 
@@ -36,7 +36,7 @@ def as_json(done):
 def test_demo(plastica, tmp_path):
     done = plastica("demo", "-o", tmp_path / "demo")
     assert done.status == 0
-    assert runs.read(tmp_path / "demo").notes["accuracy"] > 0.95
+    assert runs.read(tmp_path / "demo").history.scores["accuracy"] > 0.95
 
 
 def test_fit_evaluate_predict_and_embed_agree(plastica, digit_folders, tmp_path):

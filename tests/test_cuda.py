@@ -3,10 +3,10 @@
 import numpy as np
 import pytest
 import torch
+from support import fit
 
 from plastica.recipes import catalogue
-from plastica.training import runs
-from plastica.training.fitting import fit
+from plastica.runs import folder as runs
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 PAPER = ["layers.1.size=2", "layers.1.stride=1", "learning.steps=600", "readout.steps=1000"]
@@ -17,5 +17,5 @@ def test_a_gpu_run_gives_the_same_labels_on_a_processor(digits, tmp_path, name, 
     training, test = digits
     model, *_ = fit(catalogue.load(name, changes), training.subset(np.arange(400)), test, training, device="cuda")
     runs.write(model, tmp_path)
-    assert model.notes["accuracy"] > 0.8
-    assert np.mean(runs.read(tmp_path).probabilities(test).argmax(1) == model.probabilities(test).argmax(1)) > 0.98
+    assert model.history.scores["accuracy"] > 0.8
+    assert np.mean(runs.read(tmp_path).outputs(test).argmax(1) == model.outputs(test).argmax(1)) > 0.98

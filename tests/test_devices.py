@@ -6,13 +6,14 @@ import numpy as np
 import pretend_device
 import pytest
 import torch
+from support import fit
 from test_backprop import NARROW
 from test_export import PAPER
 
 from plastica.data import Dataset
+from plastica.model import devices
 from plastica.recipes import catalogue
-from plastica.training import devices, runs
-from plastica.training.fitting import fit
+from plastica.runs import folder as runs
 
 DEVICE = "cuda" if torch.cuda.is_available() else "meta"
 FAST = ["learning.steps={steps}", "layers.5.units=32", "learning.batch=16"]
@@ -48,13 +49,13 @@ def test_a_run_from_a_device_gives_the_same_answers_on_a_processor(digits, tmp_p
     model, test = fitted(digits, case, 3, device)
     assert model.readout.state_dict().popitem()[1].device.type == device
     runs.write(model, tmp_path)
-    assert np.allclose(runs.read(tmp_path).probabilities(test), model.probabilities(test), atol=0.02)
+    assert np.allclose(runs.read(tmp_path).outputs(test), model.outputs(test), atol=0.02)
 
 
 @pytest.mark.skipif(DEVICE != "meta", reason="benchmarks/gpu.py watches a real one")
 @pytest.mark.parametrize("case", ["graded", "tuned", "winners", "signals", "ensemble"])
 def test_no_step_waits_for_the_device(digits, device, case, monkeypatch):
-    monkeypatch.setattr("plastica.training.descent.CURVE_POINTS", 1)
+    monkeypatch.setattr("plastica.training.softmax.CURVE_POINTS", 1)
     monkeypatch.setattr("plastica.training.backprop.CURVE_POINTS", 1)
     counts = []
     for steps in 2, 4:
@@ -79,4 +80,4 @@ def test_auto_takes_a_gpu_only_where_there_is_one(monkeypatch):
     for cuda, mps, expected in (True, True, "cuda"), (False, True, "mps"), (False, False, "cpu"):
         monkeypatch.setattr(torch.cuda, "is_available", lambda cuda=cuda: cuda)
         monkeypatch.setattr(torch.backends.mps, "is_available", lambda mps=mps: mps)
-        assert devices.named("auto") == expected
+        assert devices.resolve("auto") == expected

@@ -1,14 +1,20 @@
+import doctest
 import inspect
 import re
 import runpy
 from pathlib import Path
 
+import api_reference
+import numpy as np
 import pytest
+import torch
 import typer
 
 import plastica
 from plastica import cli
-from plastica.recipes import catalogue, schema
+from plastica.recipes import files
+from plastica.serialization import subclasses
+from plastica.settings import Table
 
 ROOT = Path(__file__).parent.parent
 
@@ -33,15 +39,23 @@ def test_each_users_example_ends_with_a_good_accuracy(example, tmp_path, monkeyp
     assert float(re.search(r"([\d.]+)%\n$", capfd.readouterr().out)[1]) > 80
 
 
-def test_the_reference_has_every_public_name():
-    page = text("docs/api.md")
-    for module in plastica, plastica.nn, plastica.constraints:
-        for name in module.__all__:
-            assert re.search(rf"`(plastica\.)?{name}[`(]", page), name
-            if module is not plastica.constraints and inspect.isclass(kind := getattr(module, name)):
-                own = vars(kind).get("__init__", lambda: 0)
-                for parameter in set(inspect.signature(own).parameters) - {"self", "arguments", "options", "learning"}:
-                    assert re.search(rf"\b{parameter}\b", page), (name, parameter)
+PUBLIC = {name: item for module in api_reference.MODULES for name, item in api_reference.public(module)}
+
+
+def test_the_reference_is_generated_from_the_docstrings():
+    assert text("docs/api.md") == api_reference.page(), "run python scripts/api_reference.py"
+
+
+@pytest.mark.parametrize("name", PUBLIC)
+def test_a_public_name_describes_its_parameters_and_its_example_runs(name, digits, tmp_path, monkeypatch):
+    item, doc = PUBLIC[name], inspect.getdoc(PUBLIC[name])
+    described = set(re.findall(r"\w+", " ".join(names for names, *_ in api_reference.parameters(item))))
+    assert described == set(api_reference.signature(item).parameters)
+    monkeypatch.chdir(tmp_path)
+    names = PUBLIC | {"torch": torch, "np": np, "nn": torch.nn, "plastica": plastica, "rules": plastica.nn.rules}
+    names |= {"constraints": plastica.constraints, "X": digits[0].samples, "y": digits[0].labels}
+    result = doctest.DocTestRunner().run(doctest.DocTestParser().get_doctest(doc, names, name, None, 0))
+    assert result.attempted and not result.failed
 
 
 def test_every_command_option_recipe_and_key_is_described():
@@ -51,8 +65,8 @@ def test_every_command_option_recipe_and_key_is_described():
         assert not [
             option.opts for option in command.params if option.opts[0][0] == "-" and option.opts[-1] not in commands
         ]
-    keys = {key for table in schema.Table.__subclasses__() for key in table.model_fields}
-    assert not [word for word in (*keys, *catalogue.names()) if not re.search(rf"`\[?{word}\]?`", recipes)]
+    keys = {key for table in subclasses(Table) for key in table.model_fields}
+    assert not [word for word in (*keys, *files.names()) if not re.search(rf"`\[?{word}\]?`", recipes)]
 
 
 def test_links_lead_somewhere():

@@ -1,9 +1,9 @@
 import json
+import sys
 
 import numpy as np
-import onnx
-import onnxruntime
 import pytest
+from support import fit, needs_onnx
 from test_cli import assert_refused
 
 import plastica as library
@@ -11,7 +11,7 @@ from plastica import export
 from plastica.constraints import check
 from plastica.data import Dataset
 from plastica.recipes import catalogue
-from plastica.training import fitting, runs
+from plastica.runs import folder as runs
 
 BINARY = ["constraint=binary", "readout.constraint=binary"]
 PAPER = ["layers.1.size=3", "layers.2.units=16", "layers.3.size=2", "learning.steps=20", "readout.steps=30"]
@@ -36,16 +36,27 @@ def pictures(digits):
     return Dataset(digits[0].samples[:120].repeat(2, 2).repeat(2, 3), digits[0].labels[:120])
 
 
-@pytest.mark.parametrize("kind", KINDS)
-def test_both_files_answer_as_the_run_does(kind, pictures, tmp_path):
-    model, *_ = fitting.fit(catalogue.load(*KINDS[kind]), pictures)
-    expected, coded = model.probabilities(pictures), export.contents(model)["coded_weights"]
+@pytest.fixture(scope="module", params=KINDS)
+def model(request, pictures):
+    return fit(catalogue.load(*KINDS[request.param]), pictures).model
+
+
+def test_a_packed_file_answers_as_the_run_does(model, pictures, tmp_path):
+    expected = model.outputs(pictures)
     export.write(model, tmp_path / "a.safetensors")
     reloaded = export.read(tmp_path / "a.safetensors")
-    assert np.array_equal(reloaded.probabilities(pictures), expected) and check(reloaded)
+    assert np.array_equal(reloaded.outputs(pictures), expected) and check(reloaded)
+
+
+@needs_onnx
+def test_an_onnx_file_answers_as_the_run_does(model, pictures, tmp_path):
+    import onnx
+    import onnxruntime
+
+    expected, coded = model.outputs(pictures), export.contents(model)["coded_weights"]
     export.write(model, tmp_path / "a.onnx")
     session = onnxruntime.InferenceSession(tmp_path / "a.onnx")
-    assert np.isclose(session.run(None, {"samples": pictures.samples})[0], expected, atol=2e-3).mean() > 0.98
+    assert np.isclose(session.run(None, {"samples": pictures.samples})[0], expected, atol=2e-3).all()
     graph = onnx.load(tmp_path / "a.onnx")
     onnx.checker.check_model(graph)
     assert (
@@ -56,6 +67,7 @@ def test_both_files_answer_as_the_run_does(kind, pictures, tmp_path):
     assert b"site-packages" not in (content := graph.SerializeToString()) and b"src/plastica" not in content
 
 
+@needs_onnx
 @pytest.mark.parametrize("shape", [(2, 40), (1, 6, 6, 6)])
 def test_features_of_signals_and_volumes(shape, tmp_path):
     x = np.random.default_rng(0).normal(size=(20, *shape))
@@ -85,6 +97,17 @@ def test_the_command_scores_the_reloaded_file(plastica, digit_folders, tmp_path,
         export, "load_packed", lambda path: (state := unpack(path)) | {"readout.gain": -state["readout.gain"]}
     )
     assert json.loads(plastica("export", run, "-o", file, "--test", test, "--json").out)["accuracy"] < 0.5
-    for broken in (file, tmp_path / "net.onnx"):
-        broken.write_bytes(b"half a file")
-        assert_refused(plastica("predict", broken, test), "damaged")
+
+
+@pytest.mark.parametrize("name", ["net.safetensors", pytest.param("net.onnx", marks=needs_onnx)])
+def test_half_a_file_is_refused(plastica, digit_folders, tmp_path, name):
+    (tmp_path / name).write_bytes(b"half a file")
+    assert_refused(plastica("predict", tmp_path / name, digit_folders / "test"), "damaged")
+
+
+def test_without_onnxruntime_the_error_says_what_to_install(plastica, digit_run, tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "onnxruntime", None)
+    monkeypatch.delitem(sys.modules, "plastica.export.onnx_file", raising=False)
+    monkeypatch.delattr(export, "onnx_file", raising=False)
+    remedy = "under Python 3.14" if sys.version_info >= (3, 15) else "install the onnx extra"
+    assert_refused(plastica("export", digit_run, "-o", tmp_path / "net.onnx"), remedy)

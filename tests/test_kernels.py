@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from torch.testing import assert_close
 
 from plastica.kernels import Smoothing, Window, cpu, reference
-from plastica.readout import panels
+from plastica.readouts.ridge import panels
 
 
 def sparse_map(samples, channels, grid, layers):

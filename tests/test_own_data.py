@@ -10,7 +10,7 @@ import pytest
 from PIL import Image
 from test_cli import QUICK, as_json, assert_refused
 
-from plastica.training import runs
+from plastica.runs import folder as runs
 
 NAMES = ["<script>alert(1)</script>", "=1+1", "007"]
 

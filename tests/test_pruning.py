@@ -4,31 +4,33 @@ import shutil
 import numpy as np
 import pytest
 import torch
+from support import fit
 from test_cli import QUICK, assert_refused
 from test_export import WINNERS
 from torch.testing import assert_close
 
 from plastica import CompetitiveClassifier, InputError
 from plastica.data import Dataset
-from plastica.readout.selection import needed
 from plastica.recipes import catalogue
-from plastica.training import fitting, pruning, runs
-from plastica.training.narrowing import narrowed
+from plastica.runs import folder as runs
+from plastica.training import pruning
+from plastica.training.pruning.narrowing import narrowed
+from plastica.training.pruning.selection import select_units
 
 
 def test_needed_units_are_found_and_repeats_passed_over():
     x = torch.randn(500, 1, 20, 2)
     x[:, 0, 4] = x[:, 0, 3]
     targets = 5 * x[:, 0, 3] + x[:, 0, 7] + x[:, 0, 11]
-    assert needed(x, targets, 3).tolist() in ([[3, 7, 11]], [[4, 7, 11]])
+    assert select_units(x, targets, 3).tolist() in ([[3, 7, 11]], [[4, 7, 11]])
 
 
 def test_a_layer_behind_a_dropped_repeat_computes_what_it_did(digits):
     data = digits[0].subset(np.arange(200))
-    model = fitting.fit(catalogue.load("fast", ["learning.steps=2", "layers.1.units=16"]), data).model
+    model = fit(catalogue.load("fast", ["learning.steps=2", "layers.1.units=16"]), data).model
     model.network[1].weight[8:] = model.network[1].weight[:8]
     narrow = narrowed(model, 1, 8, data, torch.empty(0))
-    assert_close(*(each.all_features(data)[:, -1000:] for each in (narrow, model)), rtol=0.02, atol=0.02)
+    assert_close(*(each.features(data)[:, -1000:] for each in (narrow, model)), rtol=0.02, atol=0.02)
 
 
 @pytest.mark.parametrize(
@@ -44,18 +46,18 @@ def test_a_pruned_model_is_smaller_and_about_as_right(digits, name, changes):
     training, test = digits[0].subset(np.arange(500)), digits[1]
     if name == "signals":
         training, test = (Dataset(part.samples.reshape(-1, 1, 64), part.labels) for part in (training, test))
-    whole = fitting.fit(catalogue.load(name, changes), training, test).model
-    small = fitting.fit(pruning.pruned(whole, training, 3, []), training, test).model
-    assert small.products < 0.5 * whole.products and small.width < 0.6 * whole.width
-    assert small.notes["accuracy"] > whole.notes["accuracy"] - 0.04 > 0.7
-    assert whole.accuracy(test) == whole.notes["accuracy"]
+    whole = fit(catalogue.load(name, changes), training, test).model
+    small = fit(pruning.prune(whole, training, 3, []), training, test).model
+    assert small.size.products < 0.5 * whole.size.products and small.width < 0.6 * whole.width
+    assert small.history.scores["accuracy"] > whole.history.scores["accuracy"] - 0.04 > 0.7
+    assert whole.accuracy(test) == whole.history.scores["accuracy"]
 
 
 def test_kept_groups_of_a_signal_layer_count_as_before():
     data = Dataset(np.random.default_rng(0).normal(size=(30, 2, 40)), np.arange(30) % 3)
-    whole = fitting.fit(catalogue.load("signals"), data).model
-    small = pruning.pruned(whole, data, 3, [])
-    assert torch.cdist(small.all_features(data).T, whole.all_features(data).T).amin(1).max() < 0.01
+    whole = fit(catalogue.load("signals"), data).model
+    small = pruning.prune(whole, data, 3, [])
+    assert torch.cdist(small.features(data).T, whole.features(data).T).amin(1).max() < 0.01
 
 
 def test_the_command_finds_the_runs_own_data(plastica, digit_folders, tmp_path, no_report):
@@ -86,8 +88,8 @@ def test_a_classifier_gives_a_pruned_one(digits):
 
 def test_a_wide_run_can_be_cut_to_the_narrowest(digits):
     data = digits[0].subset(np.arange(60))
-    whole = fitting.fit(catalogue.load("large", ["learning.steps=1"]), data).model
-    assert [getattr(layer, "units", 0) for layer in pruning.pruned(whole, data, 1000, []).recipe.layers[1::4]] == [
+    whole = fit(catalogue.load("large", ["learning.steps=1"]), data).model
+    assert [getattr(layer, "units", 0) for layer in pruning.prune(whole, data, 1000, []).recipe.layers[1::4]] == [
         32,
         32,
     ]
@@ -96,4 +98,4 @@ def test_a_wide_run_can_be_cut_to_the_narrowest(digits):
 def test_a_self_trained_run_trains_itself_again(digits):
     (X, y), rest = (digits[0].samples[:50], digits[0].labels[:50]), digits[0].samples[50:600]
     small = CompetitiveClassifier("fast").fit(X, y, rest).prune(X, y, 2, rest)._model
-    assert "self_training_rounds" in small.notes and small.recipe.tuning is None
+    assert small.history.self_training_rounds is not None and small.recipe.tuning is None

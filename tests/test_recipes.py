@@ -4,7 +4,7 @@ import torch
 import plastica
 from plastica import InputError
 from plastica.nn import CompetitiveConv
-from plastica.recipes import catalogue
+from plastica.recipes import catalogue, files
 
 
 @pytest.mark.parametrize(
@@ -57,7 +57,7 @@ def test_the_seed_alone_decides_the_weights(name):
 
 def test_a_printed_recipe_saved_by_notepad_loads_the_same(tmp_path):
     path = tmp_path / "mine.toml"
-    path.write_text(catalogue.text("paper-mnist"), encoding="utf-8-sig", newline="\r\n")
+    path.write_text(files.text("paper-mnist"), encoding="utf-8-sig", newline="\r\n")
     assert catalogue.load(path) == catalogue.load("paper-mnist")
 
 

@@ -7,8 +7,10 @@ from test_backprop import NARROW
 from test_cli import QUICK, assert_refused
 from test_export import PAPER
 
-from plastica.training import checkpoints, runs
-from plastica.training.workspace import claim
+from plastica.api import runs as api
+from plastica.runs import folder as runs
+from plastica.runs.workspace import claim
+from plastica.training import checkpoints
 
 SHORT = ["readout.batch=40", "readout.epochs=1", "input.flip=true"]
 RECIPES = {
@@ -28,20 +30,20 @@ RECIPES = {
 
 @pytest.fixture(autouse=True)
 def checkpoints_at_every_step(monkeypatch, no_report):
-    monkeypatch.setattr("plastica.training.model.CELLS_PER_BATCH", 256 * 40)
+    monkeypatch.setattr("plastica.model.model.CELLS_PER_BATCH", 256 * 40)
     monkeypatch.setattr(checkpoints, "SECONDS", 0)
 
 
 def stop_after(monkeypatch, period):
     """Ctrl-C after each `period` checkpoints."""
-    write, count = checkpoints.Checkpoints._write, itertools.count(1)
+    write, count = api.write_state, itertools.count(1)
 
     def stopping(*arguments):
         write(*arguments)
         if next(count) % period == 0:
             raise KeyboardInterrupt
 
-    monkeypatch.setattr(checkpoints.Checkpoints, "_write", stopping)
+    monkeypatch.setattr(api, "write_state", stopping)
 
 
 @pytest.mark.parametrize("recipe", RECIPES)
@@ -81,21 +83,21 @@ def test_a_second_fit_into_one_folder_is_refused(plastica, digit_folders, tmp_pa
 
 
 def test_a_full_disk_keeps_the_last_checkpoint(plastica, digit_folders, tmp_path, monkeypatch):
-    resource, write = pytest.importorskip("resource"), checkpoints.Checkpoints._write
+    resource, write = pytest.importorskip("resource"), api.write_state
     limits, command = (
         resource.getrlimit(resource.RLIMIT_FSIZE),
         ("fit", digit_folders / "train", "-o", tmp_path / "run", *QUICK),
     )
 
-    def filling(self, *arguments):
-        resource.setrlimit(resource.RLIMIT_FSIZE, (1000, limits[1]) if self.path.exists() else limits)
+    def filling(path, *arguments):
+        resource.setrlimit(resource.RLIMIT_FSIZE, (1000, limits[1]) if path.exists() else limits)
         try:
-            write(self, *arguments)
+            write(path, *arguments)
         finally:
             resource.setrlimit(resource.RLIMIT_FSIZE, limits)
 
     with monkeypatch.context() as patch:
-        patch.setattr(checkpoints.Checkpoints, "_write", filling)
+        patch.setattr(api, "write_state", filling)
         assert_refused(plastica(*command), "free space")
     assert (tmp_path / "run" / runs.UNFINISHED / "checkpoint.safetensors").exists()
     assert plastica(*command, "--resume").status == 0

@@ -6,8 +6,9 @@ import torch.nn.functional as F
 from torch.testing import assert_close
 
 from plastica import kernels
-from plastica.readout import panels, ridge, sums
-from plastica.readout.calibration import sharpness
+from plastica.readouts.base import Rows
+from plastica.readouts.ridge import Ridge, panels, solver, sums
+from plastica.tasks.calibration import inverse_temperature
 
 
 @pytest.fixture(autouse=True)
@@ -23,10 +24,14 @@ def problem(samples, features, classes=3):
 
 
 def streamed(x, labels, weights, classes=3):
-    total = sums.RidgeSums(x.shape[1], classes, seed=0)
+    total = Ridge().create(x.shape[1], classes)
     for part in zip(x.clone().split(7), labels.split(7), weights.split(7), strict=True):
-        total.add(*part)
+        total.accumulate(Rows(*part, torch.rand(len(part[0]))))
     return total
+
+
+def solve(total, penalty=None):
+    return solver.solve(solver.Problem(total), penalty)
 
 
 def naive(x, labels, weights, scale, penalty):
@@ -43,13 +48,13 @@ def naive(x, labels, weights, scale, penalty):
 def test_fit_and_leave_one_out(samples, features, weighted):
     x, labels = problem(samples, features)
     weights = torch.tensor([0.5, 1, 4])[labels] if weighted else torch.ones(samples)
-    fit, _ = ridge.solve(streamed(x, labels, weights), penalty=5)
+    fit = solve(streamed(x, labels, weights), penalty=5)
     shares = weights.double() / weights.sum()
-    scale = ridge.inverse_deviation(shares @ (x - shares @ x.double()).square())
+    scale = solver.inverse_deviation(shares @ (x - shares @ x.double()).square())
     assert_close(x @ fit.weight + fit.bias, naive(x, labels, weights, scale, 5)(x), atol=1e-3, rtol=0)
     others = ~torch.eye(samples, dtype=torch.bool)
     held_out = torch.stack([naive(x[o], labels[o], weights[o], scale, 5)(x[i]) for i, o in enumerate(others)])
-    assert_close(fit.held_out.sort(0).values, held_out.sort(0).values, atol=5e-4, rtol=0)
+    assert_close(fit.held_out.x.sort(0).values, held_out.sort(0).values, atol=5e-4, rtol=0)
 
 
 @pytest.mark.parametrize("weighted", [False, True])
@@ -57,19 +62,19 @@ def test_fit_and_leave_one_out(samples, features, weighted):
 def test_rounding_for_the_gram_matrix_changes_no_score(integer_gram, monkeypatch, weighted, penalty, fold):
     """At its hardest: classes in order, sparse features, and about as many samples as features."""
     monkeypatch.setattr(sums, "CHUNK", 2048)
-    labels, lots = torch.arange(500) * 3 // 500, torch.randperm(500) / 500
+    labels, keys = torch.arange(500) * 3 // 500, torch.randperm(500) / 500
     x = (torch.randn(500, 300) + 0.3 * torch.randn(3, 300)[labels] - 1).relu().square()
-    rows = sums.Rows(x, labels, torch.tensor([0.5, 1, 4])[labels] if weighted else torch.ones(500), lots)
+    rows = Rows(x, labels, torch.tensor([0.5, 1, 4])[labels] if weighted else torch.ones(500), keys)
 
     def scores():
-        total = sums.RidgeSums(300, 3, seed=0)
-        total.withdrawable = lots[lots < fold]
+        total = Ridge().create(300, 3)
+        total.withdrawable = keys[keys < fold]
         for part in torch.arange(500).split(50):
-            total.add(*rows.take(part))
-        total.fold()
-        total.withdraw(rows.take(lots < fold))
-        fit = ridge.solve(total, penalty)[0]
-        return torch.cat([fit.held_out, x @ fit.weight + fit.bias])
+            total.accumulate(rows.take(part))
+        total.flush()
+        total.withdraw(rows.take(keys < fold))
+        fit = solve(total, penalty)
+        return torch.cat([fit.held_out.x, x @ fit.weight + fit.bias])
 
     with kernels.reference_only():
         exact = scores()
@@ -81,40 +86,40 @@ def test_the_search_finds_the_best_penalty_of_its_grid(samples, noise):
     labels = torch.arange(samples) % 3
     x = F.one_hot(labels).float() @ torch.randn(3, 100) + noise * torch.randn(samples, 100)
     total = streamed(x, labels, torch.ones(samples))
-    best, curve = ridge.solve(total)
-    assert best.penalty in [point["penalty"] for point in curve]
+    best = solve(total)
+    assert best.penalty in [point["penalty"] for point in best.curve]
     for factor in (1 / 4, 4):
-        assert ridge.solve(total, best.penalty * factor)[0].squared_error > best.squared_error - 1e-5
+        assert solve(total, best.penalty * factor).squared_error > best.squared_error - 1e-5
 
 
 def test_memory_does_not_grow_with_the_samples(monkeypatch):
-    monkeypatch.setattr(sums, "PROBE", 20)
+    monkeypatch.setattr(sums, "RESERVOIR", 20)
     total = streamed(*problem(3000, 30), torch.ones(3000))
-    assert 20 <= sum(len(rows.x) for rows in total.probe + total.pending) < 100
+    assert 20 <= sum(len(rows.x) for rows in total.reservoir + total.rows) < 100
 
 
 def test_sums_that_were_left_to_another_process_hoard_no_rows(monkeypatch):
     """Processes that folded at different steps would each wait for the other."""
     x, labels = problem(300, 200)
     total = streamed(x, labels, torch.ones(300))
-    monkeypatch.setattr("plastica.ranks.rank", lambda: 1)
-    total.unpool()
-    total.add(x[:25], labels[:25], torch.ones(25))
-    assert total.count == 25 and not total.pending
+    monkeypatch.setattr("plastica.distributed.is_main_process", lambda: False)
+    total.keep_on_main()
+    total.accumulate(Rows(x[:25], labels[:25], torch.ones(25), torch.rand(25)))
+    assert total.count == 25 and not total.rows
 
 
 def test_a_thousand_classes():
     labels = torch.arange(4000) % 1000
     x = torch.randn(1000, 200)[labels] + 0.3 * torch.randn(4000, 200)
-    fit, _ = ridge.solve(streamed(x[:3000], labels[:3000], torch.ones(3000), classes=1000))
+    fit = solve(streamed(x[:3000], labels[:3000], torch.ones(3000), classes=1000))
     assert ((x[3000:] @ fit.weight + fit.bias).argmax(1) == labels[3000:]).float().mean() > 0.99
 
 
-def test_calibration_recovers_the_true_sharpness_and_keeps_some_doubt():
+def test_calibration_recovers_the_true_temperature_and_keeps_some_doubt():
     scores = torch.randn(20000, 5)
     labels = torch.distributions.Categorical(logits=2.5 * scores).sample()
-    assert sharpness(scores, labels, torch.ones(20000)) == pytest.approx(2.5, rel=0.05)
+    assert inverse_temperature(scores, labels, torch.ones(20000)) == pytest.approx(2.5, rel=0.05)
     perfect = torch.eye(2).repeat(4, 1)
-    assert (sharpness(perfect, perfect.argmax(1), torch.ones(8)) * perfect).softmax(1).max() == pytest.approx(
+    assert (inverse_temperature(perfect, perfect.argmax(1), torch.ones(8)) * perfect).softmax(1).max() == pytest.approx(
         0.95, abs=1e-3
     )

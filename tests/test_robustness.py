@@ -9,7 +9,7 @@ from test_export import WINNERS
 
 from plastica import CompetitiveClassifier
 from plastica.robustness import attacks, corruptions
-from plastica.robustness.subject import Subject
+from plastica.robustness.attacked_model import AttackedModel
 
 
 class Linear:
@@ -40,7 +40,7 @@ def test_blur_is_a_gaussians():
 def test_a_subject_answers_as_its_run_does(digits, form):
     X, y = form(digits[0].samples[:60]), digits[0].labels[:60]
     fitted = CompetitiveClassifier("fast", settings={"input.mirror": "always", "learning.steps": 1}).fit(X, y)
-    subject = Subject(fitted._model, fitted._labelled(fitted._data_for(fitted._model, X), y))
+    subject = AttackedModel(fitted._model, fitted._labelled(fitted._data_for(fitted._model, X), y))
     for x in subject.values, subject.values.clone().requires_grad_():
         assert np.allclose(subject.logits(x).softmax(1).detach(), fitted.predict_proba(X), atol=2e-3)
 

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from support import needs_onnx
 
 import plastica
 
@@ -12,7 +13,13 @@ CLASSIFIERS = ["format-1-default", "format-1-paper", "format-1-backprop", "forma
 
 
 @pytest.mark.parametrize(
-    "name", [*CLASSIFIERS, "format-3-tuned", "format-2-binary.safetensors", "format-2-binary.onnx"]
+    "name",
+    [
+        *CLASSIFIERS,
+        "format-3-tuned",
+        "format-2-binary.safetensors",
+        pytest.param("format-2-binary.onnx", marks=needs_onnx),
+    ],
 )
 def test_a_released_run_gives_its_old_answers(name, digits):
     chances = plastica.load(RUNS / name).predict_proba(digits[1].samples[:5])

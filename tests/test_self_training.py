@@ -1,18 +1,18 @@
 import torch
 
-from plastica.readout import ridge
-from plastica.readout.self_training import self_train
-from plastica.readout.sums import RidgeSums
+from plastica.readouts.base import Rows
+from plastica.readouts.ridge import Ridge
+from plastica.readouts.ridge.self_training import self_train
 
 
 def accuracies(x, labels, known, pool, test):
     """Before and after self-training, and the number of rounds."""
-    sums = RidgeSums(x.shape[1], int(labels.max()) + 1, seed=0)
-    sums.add(x[known].clone(), labels[known], torch.ones(len(labels[known])))
-    first, _ = ridge.solve(sums)
-    last, rounds = self_train(sums, first, pool.split(100), len(pool))
+    readout, count = Ridge().create(x.shape[1], int(labels.max()) + 1), len(labels[known])
+    keys = torch.rand(count, generator=torch.Generator().manual_seed(0))
+    readout.accumulate(Rows(x[known].clone(), labels[known], torch.ones(count), keys))
+    last = self_train(readout, first := readout.solve(), pool.split(100), len(pool))
     right = [((x[test] @ fit.weight + fit.bias).argmax(1) == labels[test]).float().mean() for fit in (first, last)]
-    return *right, rounds
+    return *right, last.self_training_rounds
 
 
 def test_unlabelled_clusters_lift_a_few_labels():

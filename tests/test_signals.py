@@ -6,6 +6,7 @@ import soundfile
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from support import EXPORT
 from test_cli import as_json, assert_refused
 from torch.testing import assert_close
 
@@ -207,7 +208,7 @@ def test_long_sounds_are_cut_and_stay_whole_in_validation(plastica, tmp_path):
     data = signals.windows(read(tmp_path / "data", Target()), 0.5, 4000)
     assert len(set(zip(data.names, data.clusters, strict=True))) == len(set(data.clusters)) == 10
     assert (
-        as_json(plastica("export", run, "-o", tmp_path / "a.onnx", "--test", tmp_path / "data", "--json"))["agreement"]
+        as_json(plastica("export", run, "-o", tmp_path / EXPORT, "--test", tmp_path / "data", "--json"))["agreement"]
         == 1
     )
 
@@ -243,7 +244,7 @@ def test_a_number_from_a_folder_of_tables(plastica, tmp_path):
         sizes[35], abs=1
     )
     exported = as_json(
-        plastica("export", run, "-o", tmp_path / "a.onnx", "--test", data, "--labels", data / "labels.csv", "--json")
+        plastica("export", run, "-o", tmp_path / EXPORT, "--test", data, "--labels", data / "labels.csv", "--json")
     )
     assert exported["r2"] == pytest.approx(
         as_json(plastica("evaluate", run, data, *command[2:4], "--json"))["r2"], abs=0.01

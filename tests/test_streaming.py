@@ -16,7 +16,7 @@ from plastica import InputError
 from plastica.data import Target, decoding, read
 from plastica.data.job import gather
 from plastica.data.sources import Sources
-from plastica.training import runs
+from plastica.runs import folder as runs
 
 PICTURES = np.random.default_rng(0).integers(256, size=(6, 8, 8, 3), dtype=np.uint8)
 

@@ -6,7 +6,7 @@ import pytest
 from plastica import InputError
 from plastica.data import sheets
 from plastica.data.tables import Columns, read_table
-from plastica.recipes import catalogue
+from plastica.recipes import catalogue, files
 
 NAMES = ["a/1.png", "a/cafe\u0301, x.JPG", "b/007.png", "b/deep/4.v2.tif", "b/unnamed.png"]
 ROWS = [("a/1.png", "007"), ("a/café, x.JPG", "NA"), ("b/007.png", "1.0"), ("b/deep/4.v2.tif", "été")]
@@ -122,5 +122,5 @@ def test_limits(tmp_path):
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
 def test_a_recipe_as_windows_saves_it(encoding, tmp_path):
-    (tmp_path / "mine.toml").write_text("# réglé à la main\n" + catalogue.text("fast"), encoding, newline="\r\n")
+    (tmp_path / "mine.toml").write_text("# réglé à la main\n" + files.text("fast"), encoding, newline="\r\n")
     assert catalogue.load(tmp_path / "mine.toml") == catalogue.load("fast")

@@ -2,31 +2,30 @@ import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
+from support import fit
 from torch.testing import assert_close
 
 from plastica import InputError
 from plastica.data import Dataset
 from plastica.kernels import cpu
-from plastica.readout.linear import LinearReadout
-from plastica.readout.softmax import descend
+from plastica.model.augmentation import BatchRandom
+from plastica.model.preprocessing import Preprocessing
+from plastica.readouts.linear import LinearReadout
 from plastica.recipes import catalogue, schema
-from plastica.training.draws import Draws
-from plastica.training.fitting import fit
-from plastica.training.inputs import Inputs
 
 SMALL = ["layers.1.size=2", "layers.1.stride=1", "layers.2.units=64", "learning.steps=600", "readout.steps=1000"]
 
 
 @pytest.mark.parametrize("sparse", [False, True])
-def test_a_readout_step_is_the_gradient_of_the_cross_entropy(sparse):
+def test_a_readouts_gradient_is_the_plain_one(sparse):
     x = cpu.flatten(cpu.one_hot(torch.randint(4, (6, 5), dtype=torch.int32), torch.empty(4)))
     readout, labels = LinearReadout(20, 3), torch.randint(3, (6,))
     readout.weight.normal_()
     plain, weight, bias = (tensor.clone().requires_grad_() for tensor in (x.to_dense(), readout.weight, readout.bias))
     F.cross_entropy(plain @ weight + bias, labels).backward()
     features = x if sparse else x.to_dense().requires_grad_()
-    descend(readout, features, labels, 0.5, 0, np.random.default_rng(0))
-    assert_close([readout.weight, readout.bias], [weight - 0.5 * weight.grad, bias - 0.5 * bias.grad])
+    F.cross_entropy(readout.requires_grad_()(features), labels).backward()
+    assert_close([readout.weight.grad, readout.bias.grad], [weight.grad, bias.grad])
     assert sparse or torch.allclose(features.grad, plain.grad)
 
 
@@ -34,8 +33,8 @@ def test_a_readout_step_is_the_gradient_of_the_cross_entropy(sparse):
 def test_recipes_classify_digits_and_the_test_data_teaches_nothing(digits, name, changes, floor):
     recipe = catalogue.load(name, changes)
     (watched, *_), (alone, *_) = fit(recipe, *digits), fit(recipe, digits[0])
-    assert watched.notes["accuracy"] == pytest.approx(alone.accuracy(digits[1]))
-    assert watched.notes["accuracy"] > floor
+    assert watched.history.scores["accuracy"] == pytest.approx(alone.accuracy(digits[1]))
+    assert watched.history.scores["accuracy"] > floor
     assert_close(watched.state_dict(), alone.state_dict(), rtol=0, atol=0)
 
 
@@ -53,21 +52,21 @@ def test_probabilities_are_calibrated(digits):
         for data in digits
     ]
     model, *_ = fit(catalogue.load("fast"), *noisy)
-    assert model.notes["accuracy"] < 0.85
-    assert model.probabilities(noisy[1]).max(1).mean() == pytest.approx(model.notes["accuracy"], abs=0.05)
+    assert model.history.scores["accuracy"] < 0.85
+    assert model.outputs(noisy[1]).max(1).mean() == pytest.approx(model.history.scores["accuracy"], abs=0.05)
 
 
 def test_backpropagation_learns_and_leaves_the_global_generator_alone(digits):
     changes = ["layers.0.padding=2", "layers.2.padding=2", "readout.steps=200", "readout.rate=0.2"]
     state = torch.get_rng_state()
-    assert fit(catalogue.load("paper-mnist-backprop", changes), *digits)[0].notes["accuracy"] > 0.9
+    assert fit(catalogue.load("paper-mnist-backprop", changes), *digits)[0].history.scores["accuracy"] > 0.9
     assert torch.equal(torch.get_rng_state(), state)
 
 
 def test_inputs_are_standardised_and_other_scales_are_refused():
     pictures = np.random.default_rng(0).integers(256, size=(30, 2, 5, 5), dtype=np.uint8)
     pictures[:, 1] = 9
-    inputs = Inputs(schema.Input(), (2, 5, 5))
+    inputs = Preprocessing(schema.Input(), (2, 5, 5))
     inputs.fit([Dataset(pictures[:10]), Dataset(pictures[10:])])
     batch = inputs(pictures)
     assert_close([batch[:, 0].mean(), batch[:, 0].std(correction=0)], [torch.tensor(0.0), torch.tensor(1.0)])
@@ -78,8 +77,10 @@ def test_inputs_are_standardised_and_other_scales_are_refused():
 
 
 def test_training_sees_five_crops_and_their_flips_and_prediction_the_centre():
-    inputs = Inputs(schema.Input(crop=2, flip=True), (1, 4, 4))
+    inputs = Preprocessing(schema.Input(crop=2, flip=True), (1, 4, 4))
     pictures = np.broadcast_to(np.arange(16.0).reshape(1, 4, 4), (300, 1, 4, 4))
     assert inputs(pictures)[:, 0, 0].unique(dim=0).tolist() == [[5, 6]]
-    seen = {tuple(row) for row in inputs(pictures, Draws(np.random.default_rng(0), len(pictures)))[:, 0, 0].tolist()}
+    seen = {
+        tuple(row) for row in inputs(pictures, BatchRandom(np.random.default_rng(0), len(pictures)))[:, 0, 0].tolist()
+    }
     assert seen == {pair for corner in (0, 2, 5, 8, 10) for pair in ((corner, corner + 1), (corner + 1, corner))}

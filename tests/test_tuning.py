@@ -7,22 +7,21 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from support import fit
 from test_export import PAPER
 from torch.testing import assert_close
 
 import plastica
 from plastica import InputError, constraints
-from plastica.nn import CompetitiveConv, GaussianPool, Network, Rectify, WinnerTakesAll, fusion
+from plastica.evaluation import folds
+from plastica.nn import CompetitiveConv, GaussianPool, Network, Rectify, WinnerTakesAll
 from plastica.recipes import catalogue
-from plastica.recipes.builder import learners
-from plastica.training import fitting, folds
-from plastica.training.validation import cross_validate
 
 NARROW = ["learning.steps=3", "layers.5.units=8", "layers.1.units=8", "tuning.batch=32"]
 
 
-def fitted(data, *changes, name="fast", test=None):
-    return fitting.fit(catalogue.load(name, [*NARROW * (name == "fast"), *changes]), data, test)
+def fitted(data, *changes, name="fast", **options):
+    return fit(catalogue.load(name, [*NARROW * (name == "fast"), *changes]), data, **options)
 
 
 @settings(max_examples=12)
@@ -37,7 +36,7 @@ def test_the_fused_gradient_is_the_plain_one(grid, units, power, root, span):
     conv = CompetitiveConv(5, units, 1, dims=len(grid)).requires_grad_()
     net = Network(conv, Rectify(0.2, power), GaussianPool(2, 0.4, span, root))
     x = torch.randn(3, 5, *grid, requires_grad=True)
-    plain, fused = net(x), fusion.differentiable(net, x)
+    plain, fused = net(x), net._features(x, differentiable=True)
     slope = torch.randn_like(plain) * (plain > 0.01)
     assert type(fused.grad_fn).__name__ == "RectifiedPoolBackward"
     assert_close(*(torch.autograd.grad(y, [x, conv.weight], slope) for y in (fused, plain)), rtol=1e-3, atol=1e-3)
@@ -47,7 +46,7 @@ def test_labels_lift_a_narrow_network(digits):
     training, test = digits
     tiny = "layers=[{type='whiten', kernel=3}, {type='graded', units=4, grid=2}]"
     plain, tuned = (fitted(training, tiny, f"tuning.epochs={epochs}", test=test).model for epochs in (0, 6))
-    assert tuned.notes["accuracy"] > plain.notes["accuracy"] + 0.02
+    assert tuned.history.scores["accuracy"] > plain.history.scores["accuracy"] + 0.02
     assert not any(tensor.requires_grad for tensor in tuned.state_dict(keep_vars=True).values())
 
 
@@ -62,7 +61,7 @@ def test_labels_lift_a_narrow_network(digits):
 def test_each_layer_learns_as_it_is_told(digits, changes, moved):
     data = digits[0].subset(np.arange(100))
     models = [fitted(data, *changes, f"tuning.epochs={epochs}").model for epochs in (0, 1)]
-    before, after = (learners(model.recipe, model.network) for model in models)
+    before, after = (model.learners_by_layer() for model in models)
     assert {place for place in before if not torch.equal(before[place][0].weight, after[place][0].weight)} == moved
     assert_close(after[5][0].weight.flatten(1).norm(dim=1), torch.ones(8))
 
@@ -82,15 +81,15 @@ def test_gradients_pass_through_the_winners(digits, constraint):
     assert not torch.equal(before, after) and (constraint == "none" or constraints.Ternary().contains(after))
 
 
-def test_spared_labels_never_reach_the_features_and_validate_the_run(digits):
+def test_held_out_labels_never_reach_the_features_and_validate_the_run(digits):
     data = digits[0].subset(np.arange(400))
-    spared = folds.spared(data, 0)
+    held_out = folds.tuning_holdout(data.clusters, 0)
     other = copy.copy(data)
-    vars(other)["labels"] = np.where(spared, (data.labels + 1) % 10, data.labels)
-    first, second = (fitted(each, "input.mirror=never", "tuning.epochs=2") for each in (data, other))
+    vars(other)["labels"] = np.where(held_out, (data.labels + 1) % 10, data.labels)
+    first, second = (fitted(each, "input.mirror=never", "tuning.epochs=2", validate=True) for each in (data, other))
     assert_close(first.model.network.state_dict(), second.model.network.state_dict(), rtol=0, atol=0)
-    answers = cross_validate(first.model, first.trainer, data)
-    assert len(answers.truth) == spared.sum() == 40 and answers.scores()["accuracy"] > 0.7
+    answers = first.predictions
+    assert len(answers.targets) == held_out.sum() == 40 and answers.scores["accuracy"] > 0.7
 
 
 def test_filters_that_an_optimiser_moved_load_as_they_were():

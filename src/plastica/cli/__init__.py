@@ -3,9 +3,9 @@
 import atexit
 import gc
 import sys
+import tomllib
 from collections.abc import Iterator
 from contextlib import contextmanager
-from importlib.metadata import version
 from pathlib import Path
 from typing import Annotated
 
@@ -47,6 +47,8 @@ app = typer.Typer(
 
 def _print_version(wanted: bool) -> None:
     if wanted:
+        from importlib.metadata import version
+
         print("plastica", version("plastica"))
         raise typer.Exit
 
@@ -62,7 +64,7 @@ def _options(
 
 @contextmanager
 def _loading() -> Iterator[None]:
-    """Modules hold no garbage, and searching them at the start and the end takes a fifth of a short command."""
+    """Import without garbage collection, whose searches of new modules would take a fifth of a short command."""
     if "torch" in sys.modules:
         yield
         return
@@ -109,7 +111,7 @@ def inspect(
         from plastica.data.sources import Columns, Sources
 
     sources = Sources(data, test, unlabelled, labels, Columns(label_column, group), numbers=task == Kind.regression)
-    fitting.inspect(sources, fitting.Choice(recipe, settings or [], layout), output, as_json)
+    fitting.inspect(sources, fitting.Start(recipe, settings or [], layout), output, as_json)
 
 
 @app.command()
@@ -124,7 +126,7 @@ def fit(
     unlabelled: Unlabelled = None,
     layout: Layout = None,
     skip_bad: SkipBad = False,
-    donor: Annotated[
+    source_run: Annotated[
         Path | None, typer.Option("--from", metavar="RUN", help="Keep this run's features, and fit only a readout.")
     ] = None,
     recipe: RecipeName = None,
@@ -141,8 +143,8 @@ def fit(
         from plastica.data.sources import Columns, Sources
 
     sources = Sources(data, test, unlabelled, labels, Columns(label_column, group), skip_bad, task == Kind.regression)
-    choice = fitting.Choice(recipe, settings or [], layout, donor)
-    fitting.fit(sources, choice, output, seed, device, overwrite, resume, as_json)
+    start = fitting.Start(recipe, settings or [], layout, source_run)
+    fitting.fit(sources, start, output, as_json, seed=seed, device=device, overwrite=overwrite, resume=resume)
 
 
 @app.command()
@@ -172,8 +174,8 @@ def prune(
     if not data and (labels or label_column or group or test or unlabelled):
         raise InputError("these options go with DATA; give it too")
     sources = Sources(data, test, unlabelled, labels, Columns(label_column, group), skip_bad) if data else None
-    choice = fitting.Choice(None, settings or [], layout, run, speed_up)
-    fitting.prune(run, sources, choice, output, device, overwrite, resume, as_json)
+    start = fitting.Start(None, settings or [], layout, run, speed_up)
+    fitting.prune(run, sources, start, output, as_json, device=device, overwrite=overwrite, resume=resume)
 
 
 @app.command()
@@ -223,7 +225,7 @@ def robustness(
 
     sources = Sources(data, labels=labels, columns=Columns(label_column))
     options = {"epsilon": epsilon / 255, "samples": samples, "queries": queries, "seed": seed}
-    using.stress([run, *(surrogates or [])], sources, layout, split, device, options, as_json)
+    using.measure_robustness([run, *(surrogates or [])], sources, layout, split, device, as_json, **options)
 
 
 @app.command()
@@ -241,7 +243,7 @@ def predict(
     with _loading():
         from plastica.cli import using
 
-    using.predict(run, data, output, layout, split, skip_bad, windows, device)
+    using.predict(run, data, output, windows, device, layout=layout, split=split, skip_bad=skip_bad)
 
 
 @app.command()
@@ -258,7 +260,7 @@ def embed(
     with _loading():
         from plastica.cli import using
 
-    using.embed(run, data, output, layout, split, skip_bad, device)
+    using.embed(run, data, output, device, layout=layout, split=split, skip_bad=skip_bad)
 
 
 @app.command()
@@ -283,17 +285,17 @@ def export(
 @app.command()
 def recipes(name: Annotated[str | None, typer.Argument(help="Print this one as TOML.")] = None) -> None:
     """List the recipes, or print one to edit."""
-    from plastica.recipes import catalogue
+    from plastica.recipes import files
 
     if name:
-        print(catalogue.text(name), end="")
+        print(files.text(name), end="")
     else:
-        for known in catalogue.names():
-            print(f"{known:24}{catalogue.load(known).description}")
+        for known in files.names():
+            print(f"{known:24}{tomllib.loads(files.text(known))['description']}")
 
 
 def main() -> None:
-    """Bad input ends in one line and exit status 2."""
+    """Run the command line. Bad input ends in one line and exit status 2."""
     try:
         app(prog_name="plastica")
     except InputError as error:

@@ -2,6 +2,7 @@
 
 import json
 import logging
+import os
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -15,23 +16,33 @@ from rich.progress import BarColumn, Progress, TaskProgressColumn, TimeRemaining
 from plastica.progress import tracking
 
 SECONDS_BETWEEN_LOG_LINES = 30
-MOST_LISTED = 12
+MAX_LISTED = 12
 
 
 class _Notes(logging.Handler):
     def __init__(self, console: Console) -> None:
         super().__init__()
-        self.console, self.heard = console, list[str]()
+        self.console = console
 
     def emit(self, record: logging.LogRecord) -> None:
-        self.heard.append(record.getMessage())
-        self.console.out(f"note: {self.heard[-1]}", highlight=False)
+        self.console.out(f"note: {record.getMessage()}", highlight=False)
 
 
 @contextmanager
-def progress(quiet: bool = False) -> Iterator[list[str]]:
-    """Bars on a terminal. In a log, a line with the time left now and then. Yields the notes so far."""
-    console = Console(stderr=True, quiet=quiet)
+def command(as_json: bool) -> Iterator[dict[str, Any]]:
+    """Show progress, and yield a dictionary whose facts are printed at the end, with the time that it all took."""
+    started, facts = time.perf_counter(), dict[str, Any]()
+    with progress():
+        yield facts
+    if facts:
+        _print(facts | {"seconds": round(time.perf_counter() - started, 1)}, as_json)
+
+
+@contextmanager
+def progress() -> Iterator[None]:
+    """Show bars on a terminal, or in a log the time left now and then. Only a `torchrun` job's main process does."""
+    launched = "MASTER_ADDR" in os.environ and os.environ.get("RANK", "0") != "0"
+    console = Console(stderr=True, quiet=launched)
     columns = "{task.description}", BarColumn(), TaskProgressColumn(), TimeRemainingColumn(elapsed_when_finished=True)
     bars = Progress(
         *columns, console=console, refresh_per_second=4, redirect_stdout=False, disable=not console.is_terminal
@@ -57,14 +68,14 @@ def progress(quiet: bool = False) -> Iterator[list[str]]:
         bars.start()
     try:
         with tracking(tracker):
-            yield notes.heard
+            yield
     finally:
         logging.getLogger("plastica").removeHandler(notes)
         if console.is_terminal:
             bars.stop()
 
 
-def result(facts: dict[str, Any], as_json: bool) -> None:
+def _print(facts: dict[str, Any], as_json: bool) -> None:
     if as_json:
         print(json.dumps(facts))
         return
@@ -86,7 +97,7 @@ def _lines(name: str, value: Any) -> list[str]:
             if isinstance(value, dict)
             else (" = ".join(item) if isinstance(item, list) else _lines(name, item)[0] for item in value)
         )
-        most = len(value) if name in ("unreadable", "classes", "accuracies") else MOST_LISTED
+        most = len(value) if name in ("unreadable", "classes", "accuracies") else MAX_LISTED
         return [*islice(items, most), *[f"and {len(value) - most} more; --json lists them all"] * (len(value) > most)]
     if name.endswith(("accuracy", "agreement", "accuracies")):
         return [f"{value:.2%}"]

@@ -1,4 +1,4 @@
-"""A slip of the hand must not replace a picture, a data file or a run's weights."""
+"""Checks that an output would not replace or pollute the data."""
 
 from collections.abc import Iterable, Sequence
 from pathlib import Path

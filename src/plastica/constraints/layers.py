@@ -1,6 +1,7 @@
 """Constrained layers, which keep θ as the parameter `free_weight` and give K(θ) as the attribute `weight`."""
 
 from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
@@ -125,6 +126,21 @@ def set_constrained_weights(layer: nn.Module, wanted: dict[str, ConstrainedWeigh
     if isinstance(layer, nn.RNNBase):
         with torch.no_grad():
             layer._init_flat_weights()
+
+
+@contextmanager
+def unconstrained(layer: nn.Module) -> Iterator[None]:
+    """Inside this block, the layer is of its plain class, with θ as its weights."""
+    held = constrained_weights(layer)
+    for name in held:
+        free(layer, name)
+    if held:
+        set_constrained_weights(layer, {})
+    try:
+        yield
+    finally:
+        if held:
+            set_constrained_weights(layer, held)
 
 
 def free(layer: nn.Module, name: str = "weight") -> Tensor:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import joblib
 import numpy as np
 
-from plastica import ranks
+from plastica import distributed
 from plastica.data import pictures, stacks
 from plastica.data.chunks import Chunk, cause, common_channels, decode, decode_chunk, strictly
 from plastica.data.dataset import deepen
@@ -52,23 +52,25 @@ def _usual_size(files: list[str], target: Target) -> tuple[int, ...]:
 
 
 def _cores() -> int:
-    return max(1, joblib.cpu_count() // ranks.on_this_machine()[1])
+    return max(1, joblib.cpu_count() // distributed.local_rank()[1])
 
 
 def _chunks(files: list[str], size: tuple[int, ...], target: Target, keep: bool) -> Iterator[tuple[slice, Chunk]]:
     """Each process decodes some, and gets them all."""
     cost = np.mean([bytes_in(file) for file in files[:: -(-len(files) // 50)]]) + BYTES_PER_OPENING
-    parts = slices(len(files), max(1, min(int(2**21 / ranks.first(cost)), 2**22 // math.prod(size))))
+    parts = slices(len(files), max(1, min(int(2**21 / distributed.broadcast(cost)), 2**22 // math.prod(size))))
     threads = cost > BYTES_WORTH_THREADS
     worthwhile = cost * len(files) > (BYTES_WORTH_WORKERS if threads else BYTES_WORTH_PROCESSES)
     parallel = joblib.Parallel(
         _cores() if worthwhile else 1, prefer="threads" if threads else "processes", return_as="generator"
     )
-    own = parts[ranks.rank() :: ranks.size()]
+    own = parts[distributed.rank() :: distributed.world_size()]
     chunks = parallel(
         joblib.delayed(decode_chunk)(files[part], size, target.channels, target.stretch, keep) for part in own
     )
-    for chunk, part in zip(track(ranks.in_turns(chunks, len(parts)), "Reading files", len(parts)), parts, strict=True):
+    for chunk, part in zip(
+        track(distributed.interleave(chunks, len(parts)), "Reading files", len(parts)), parts, strict=True
+    ):
         yield part, chunk
 
 
@@ -98,7 +100,10 @@ def decode_all(files: list[str], target: Target) -> Decoded:
     faults, counts, originals = dict[str, str](), dict[int, str](), {"sizes": Counter[str](), "depths": Counter[str]()}
     with strictly():
         size = target.size or _usual_size(files, target)
-        keep, done = len(files) * math.prod(size) * ranks.size() <= MOST_KEPT_CELLS, list[tuple[slice, Chunk]]()
+        keep, done = (
+            len(files) * math.prod(size) * distributed.world_size() <= MOST_KEPT_CELLS,
+            list[tuple[slice, Chunk]](),
+        )
         samples: Any = np.empty((0, 0, *size), np.uint8)
         for part, chunk in _chunks(files, size, target, keep):
             faults |= chunk.faults

@@ -1,4 +1,4 @@
-"""scikit-learn estimators: thin fronts over `plastica.training`."""
+"""scikit-learn estimators: thin fronts over `plastica.api`."""
 
 import os
 from pathlib import Path
@@ -7,7 +7,7 @@ from plastica import export
 from plastica.estimators.classifier import CompetitiveClassifier
 from plastica.estimators.features import CompetitiveFeatures
 from plastica.estimators.regressor import CompetitiveRegressor
-from plastica.training.devices import usable
+from plastica.model import devices
 
 __all__ = ["CompetitiveClassifier", "CompetitiveFeatures", "CompetitiveRegressor", "load"]
 
@@ -15,10 +15,23 @@ __all__ = ["CompetitiveClassifier", "CompetitiveFeatures", "CompetitiveRegressor
 def load(
     run: str | os.PathLike[str], device: str = "cpu"
 ) -> CompetitiveClassifier | CompetitiveRegressor | CompetitiveFeatures:
-    """The fitted estimator in a run folder, whether `save` or `plastica fit` made it, or in an export."""
-    model = export.read(Path(run)).to(usable(device))
-    predictor = CompetitiveRegressor if model.task == "regression" else CompetitiveClassifier
+    """Return the fitted estimator in a run folder or an export.
+
+    Parameters
+    ----------
+    run : str or path
+        A folder made by `save` or `plastica fit`, or a file made by `plastica export`. Any class of your own that it
+        uses must have been imported.
+    device : str, default "cpu"
+
+    Examples
+    --------
+    >>> CompetitiveClassifier("fast").fit(X[:100], y[:100]).save("run")
+    >>> plastica.load("run").predict(X[:3])
+    array([0, 1, 2])
+    """
+    model = export.read(Path(run)).to(devices.checked(device))
+    predictor = CompetitiveRegressor if model.task.name == "regression" else CompetitiveClassifier
     kind = predictor if len(model.classes) else CompetitiveFeatures
-    estimator = kind(recipe=model.recipe, random_state=model.seed, device=device)
-    estimator._adopt(model)
-    return estimator
+    recipe = model.recipe if model.recipe.layers or model.follows_recipe else model.network
+    return kind(recipe, random_state=model.seed, device=device)._set_model(model, Path(run))

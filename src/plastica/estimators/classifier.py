@@ -1,28 +1,29 @@
 """The classifier."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 from sklearn.base import ClassifierMixin, clone
-from sklearn.utils.multiclass import check_classification_targets
-from sklearn.utils.validation import check_array, check_consistent_length, column_or_1d
+from sklearn.utils.multiclass import check_classification_targets, unique_labels
+from sklearn.utils.validation import check_array, column_or_1d
 
 from plastica import robustness
-from plastica.data import Dataset
-from plastica.data.signals import windows
+from plastica.api import fitting, runs
 from plastica.errors import InputError
-from plastica.estimators.base import CompetitiveEstimator, Features, RecipeSource, plain
-from plastica.recipes.catalogue import DEFAULT
-from plastica.recipes.schema import Ridge
-from plastica.training import fitting, pruning
-from plastica.training.devices import usable
-from plastica.training.model import Model
-from plastica.training.ridge_stage import ClassWeight, RidgeTrainer
+from plastica.estimators.arrays import grouped, to_numpy, weighted
+from plastica.estimators.base import RecipeSource, SupervisedEstimator
+from plastica.model import Model
+from plastica.recipes.files import DEFAULT
+from plastica.runs.folder import SUMS
+from plastica.training.context import Context
+from plastica.training.readout import ReadoutTrainer
+from plastica.training.stages import ACCUMULATE, run_stages
+from plastica.training.weights import ClassWeight
 
 
-class CompetitiveClassifier(ClassifierMixin, CompetitiveEstimator):
+class CompetitiveClassifier(ClassifierMixin, SupervisedEstimator):
     """Learns convolutional features by competition, then a linear readout from the labels.
 
     X is a NumPy array, a memory map or a tensor, channels first: (samples, time), (samples, channels, time), pictures
@@ -30,15 +31,28 @@ class CompetitiveClassifier(ClassifierMixin, CompetitiveEstimator):
 
     Parameters
     ----------
-    recipe : a built-in recipe's name or a TOML file.
-    settings : changes to the recipe, such as ``{"layers.5.units": 512}``.
-    layout : the order of X's axes, such as "NHW" or "NHWC", where its shape does not tell.
-    class_weight : "balanced", or a weight for each class.
-    random_state : the seed.
-    device : "cpu", "cuda", "mps", or "auto" for the best one here.
+    recipe : str, path or Network, default "default"
+        A built-in recipe's name, a TOML file, or layers of your own, of which a copy is trained.
+    settings : mapping, optional
+        Changes to the recipe, such as ``{"layers.5.units": 512}``. A value may be a `Constraint` or a `Rule`.
+    layout : str, optional
+        The order of X's axes, such as "NHW" or "NHWC", where its shape does not tell.
+    class_weight : "balanced" or mapping, optional
+        A weight for each class.
+    random_state : int, default 0
+        The seed.
+    device : str, default "cpu"
+        "cpu", "cuda", "mps", or "auto" for the first of those that is there.
+
+    Examples
+    --------
+    >>> classifier = CompetitiveClassifier("fast").fit(X[:200], y[:200])
+    >>> classifier.score(X[200:400], y[200:400]) > 0.9
+    True
     """
 
-    classes_: np.ndarray
+    _trainer: ReadoutTrainer | None
+    _run: Path | None
 
     def __init__(
         self,
@@ -53,99 +67,79 @@ class CompetitiveClassifier(ClassifierMixin, CompetitiveEstimator):
         super().__init__(recipe, settings=settings, layout=layout, random_state=random_state, device=device)
         self.class_weight = class_weight
 
-    def fit(self, X: Any, y: Any, unlabelled: Any = None, groups: Any = None, features: Features = None) -> Self:
-        """`unlabelled` holds more samples like X. In `y`, -1 is a class like any other. Samples of one of the `groups`,
-        such as a patient, are left out together when the penalty is chosen and the probabilities are calibrated.
+    def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
+        """Add labelled samples, of old or new classes, to the readout, which is solved when it is next used.
 
-        `features` is a fitted estimator or a run folder, whose layers take the place of the recipe's. Then one example
-        of each class is enough, and the classes may be new.
+        A first call learns the features, sized for a large data set, and freezes them.
         """
-        start, data = self._start(X, features)
-        fitted = self._fit(start, self._labelled(data, y), unlabelled, groups, class_weight=self.class_weight)
-        self._adopt(fitted.model, fitted.trainer)
-        return self
-
-    def prune(self, X: Any, y: Any, speed_up: float = 3.0, unlabelled: Any = None, groups: Any = None) -> Self:
-        """A new classifier without the units that these labels do not need, refitted to them. It predicts about
-        `speed_up` times as fast. `unlabelled` and `groups` are as for `fit`."""
-        model, new = self._layered(), clone(self)
-        data = self._labelled(self._data_for(model, X), y)
-        start = pruning.pruned(model, model.cut(data), speed_up, [])
-        fitted = new._fit(start, data, unlabelled, groups, class_weight=self.class_weight)
-        new._adopt(fitted.model, fitted.trainer)
-        return new
-
-    def robustness(self, X: Any, y: Any, surrogates: Sequence[Self] = (), **options: Any) -> dict[str, float]:
-        """The accuracy under noise, blur and attacks, some of them transferred from the `surrogates`. The `options`
-        are `epsilon` as a share of the range (2 / 255), `samples` (200), `queries` (1000) and `seed`."""
-        model, others = self._layered(), [other._layered() for other in surrogates]
-        return robustness.measure(model, self._labelled(self._data_for(model, X), y), others, **options)["accuracies"]
-
-    def partial_fit(self, X: Any, y: Any, classes: Any = None) -> Self:
-        """Add labelled samples to the readout. The first call needs `classes`; it learns the features, sized for a
-        large data set, and freezes them. The readout is solved when it is next used."""
-        if not self.__sklearn_is_fitted__():
-            return self._begin(self._labelled(self._first_data(X), y), classes)
-        data = self._labelled(self._data_for(self._model, X), y)
-        if classes is not None and not np.array_equal(np.unique(plain(classes)), self.classes_):
-            raise InputError(
-                f"classes={classes!r} is not the same as on the first call, {self.classes_!r}; leave it out"
-            )
-        if self._trainer is None:
-            raise InputError("a loaded run does not keep its readout's sums, nor does a softmax readout; fit again")
-        self._trainer.add(self._model.cut(data))
-        self._streaming = True
+        first = not self.__sklearn_is_fitted__()
+        data = weighted(
+            self._labelled(self._first_data(X) if first else self._data_for(self._model, X), y), sample_weight
+        )
+        named = unique_labels(data.labels, *[] if classes is None else [np.asarray(to_numpy(classes))])
+        if first:
+            self._fit(None, [data, None, None], incremental=True, classes=named)
+        else:
+            if self._run and not self._trainer:
+                self._trainer = runs.load_trainer(self._model, self._run)
+            if not self._trainer:
+                raise InputError(
+                    "only a ridge readout can take more samples, and a pickle only after partial_fit; fit again"
+                )
+            self._trainer.add_classes(named)
+            run_stages([ACCUMULATE], self._model, Context(self._model.windows(data), trainer=self._trainer))
+        self._incremental, self.classes_ = True, self._model.classes
         return self
 
     def predict(self, X: Any) -> np.ndarray:
-        """A run with several labels for a sample, made by the command line, gives a row of 0 and 1 for each."""
-        chances = self.predict_proba(X)
-        return (chances > 0.5).astype(int) if self._model.task == "multi-label" else self.classes_[chances.argmax(1)]
+        """Return each sample's class; or for a multi-label run from the command line, a row of 0 and 1."""
+        targets = self._fitted().task.decode(self.predict_proba(X))
+        return self.classes_[targets] if targets.ndim == 1 else targets.astype(int)
 
     def predict_proba(self, X: Any) -> np.ndarray:
-        """(samples, classes), in the order of `classes_`."""
-        return self._answers(X, Model.probabilities)
+        """Return the probabilities: (samples, classes), in the order of `classes_`."""
+        return self._apply(X, Model.outputs)
 
-    def embed(self, X: Any) -> np.ndarray:
-        """The features that the readout sees: (samples, features) in float32."""
-        return self._transform(X)
+    def prune(self, X: Any, y: Any, speed_up: float = 3.0, unlabelled: Any = None, groups: Any = None) -> Self:
+        """Return a classifier about `speed_up` times as fast, without the units that these labels do not need."""
+        data = grouped(self._labelled(self._data_for(model := self._with_layers(), X), y), groups)
+        return clone(self)._fit(model, [data, self._unlabelled(unlabelled, data), None], speed_up=speed_up)
 
-    def _begin(self, data: Dataset, classes: Any) -> Self:
-        recipe = self._recipe(data)
-        data = windows(data, recipe.input.window, recipe.input.rate)
-        if classes is None:
-            raise InputError("classes must be passed on the first call to partial_fit; list every label")
-        if not isinstance(recipe.readout, Ridge):
-            raise InputError("partial_fit needs a ridge readout; use fit, or the default recipe")
-        if "balanced" in (self.class_weight, recipe.readout.class_weight):
-            raise InputError("partial_fit cannot know the balance of classes to come; give a weight for each class")
-        known = fitting.distinct_classes(np.asarray(plain(classes)), "classes")
-        model = fitting.fit_features(recipe, data, known, self._seed(), usable(self.device), whole=False)
-        model.layout = self.layout
-        trainer = RidgeTrainer(model, recipe.readout, self.class_weight)
-        trainer.add(data)
-        self._adopt(model, trainer)
-        self._streaming = True
-        return self
+    def robustness(self, X: Any, y: Any, surrogates: Sequence[Self] = (), **options: Any) -> dict[str, float]:
+        """Return the accuracy under noise, blur and attacks, some of them transferred from the `surrogates`.
 
-    def _labelled(self, data: Dataset, y: Any) -> Dataset:
-        labels = check_array(
-            column_or_1d(plain(self._required(y)), warn=True), ensure_2d=False, dtype=None, input_name="y"
-        )
-        check_consistent_length(data.samples, labels)
+        The `options` are `epsilon` as a share of the range (2 / 255), `samples` (200), `queries` (1000) and `seed`.
+        """
+        model, others = self._with_layers(), [other._with_layers() for other in surrogates]
+        return robustness.measure(model, self._labelled(self._data_for(model, X), y), others, **options)["accuracies"]
+
+    def _fit(self, start: Model | None, parts: Any, **options: Any) -> Self:
+        return super()._fit(start, parts, class_weight=self.class_weight, **options)
+
+    def _checked_labels(self, y: Any) -> np.ndarray:
+        labels = check_array(column_or_1d(y, warn=True), ensure_2d=False, dtype=None, input_name="y")
         check_classification_targets(labels)
-        return replace(data, labels=labels)
+        return labels
 
-    def _adopt(self, model: Model, trainer: RidgeTrainer | None = None) -> None:
-        self._model, self._trainer, self._streaming, self.classes_ = model, trainer, False, model.classes
+    def _set_model(self, model: Model, source: fitting.Fitted | Path) -> Self:
+        self._run, self._trainer = (
+            (source.resolve(), None) if isinstance(source, Path) else (None, source.whole_trainer())
+        )
+        self._incremental, self.classes_ = False, model.classes
+        return super()._set_model(model, source)
 
-    def _ready(self) -> Model:
-        model = super()._ready()
+    def _sums(self) -> ReadoutTrainer | None:
+        if not self._trainer and self._run and (self._run / SUMS).is_file():
+            self._trainer = runs.load_trainer(self._model, self._run)
+        return self._trainer
+
+    def _fitted(self) -> Model:
+        model = super()._fitted()
         if self._trainer and not self._trainer.solved:
             self._trainer.solve()
         return model
 
     def __getstate__(self) -> dict[str, Any]:
-        """The readout's sums can be hundreds of megabytes, so a pickle has them only after `partial_fit`."""
+        # The readout's sums can be hundreds of megabytes, so a pickle has them only after `partial_fit`.
         state = dict(super().__getstate__())
-        return state | {"_trainer": None} if state.get("_streaming") is False else state
+        return state | {"_trainer": None} if state.get("_incremental") is False else state

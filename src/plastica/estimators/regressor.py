@@ -1,40 +1,45 @@
 """The regressor."""
 
-from dataclasses import replace
+from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 from sklearn.base import RegressorMixin
-from sklearn.utils.validation import check_array, check_consistent_length
+from sklearn.utils.validation import check_array
 
-from plastica.estimators.base import CompetitiveEstimator, Features, plain
-from plastica.training.model import Model
+from plastica.api.fitting import Fitted
+from plastica.estimators.base import SupervisedEstimator
+from plastica.model import Model
 
 
-class CompetitiveRegressor(RegressorMixin, CompetitiveEstimator):
+class CompetitiveRegressor(RegressorMixin, SupervisedEstimator):
     """Learns convolutional features by competition, then a ridge readout that predicts one number or several.
 
-    The parameters are those of `CompetitiveClassifier`, less `class_weight`.
+    Parameters
+    ----------
+    recipe, settings, layout, random_state, device
+        As for `CompetitiveClassifier`.
+
+    Examples
+    --------
+    >>> ink = X.sum((1, 2, 3))
+    >>> CompetitiveRegressor("fast").fit(X[:200], ink[:200]).score(X[200:400], ink[200:400]) > 0.8
+    True
     """
 
-    def fit(self, X: Any, y: Any, unlabelled: Any = None, groups: Any = None, features: Features = None) -> Self:
-        """`unlabelled`, `groups` and `features` are as for `CompetitiveClassifier`."""
-        start, data = self._start(X, features)
-        numbers = check_array(plain(self._required(y)), ensure_2d=False, dtype=np.float64, input_name="y")
-        check_consistent_length(data.samples, numbers)
-        model = self._fit(start, replace(data, labels=numbers.reshape(len(data), -1)), unlabelled, groups).model
-        model.notes["column"] = numbers.ndim == 2
-        self._adopt(model)
-        return self
-
     def predict(self, X: Any) -> np.ndarray:
-        """In the shape that `y` had."""
-        numbers = self._answers(X, Model.probabilities)
-        return numbers if numbers.shape[1] > 1 or self._model.notes.get("column") else numbers[:, 0]
+        """Return the numbers, in the shape that `y` had."""
+        numbers = self._apply(X, Model.outputs)
+        return numbers if numbers.shape[1] > 1 or self._model.history.column else numbers[:, 0]
 
-    def embed(self, X: Any) -> np.ndarray:
-        """The features that the readout sees: (samples, features) in float32."""
-        return self._transform(X)
+    def _checked_labels(self, y: Any) -> np.ndarray:
+        numbers = check_array(y, ensure_2d=False, dtype=np.float64, input_name="y")
+        self._column = numbers.ndim == 2
+        return numbers.reshape(len(numbers), -1)
+
+    def _set_model(self, model: Model, source: Fitted | Path) -> Self:
+        model.history.column = self.__dict__.pop("_column", model.history.column)
+        return super()._set_model(model, source)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

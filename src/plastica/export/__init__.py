@@ -1,6 +1,5 @@
 """A run as one file for other programs: ONNX, or safetensors with packed codes. docs/export.md describes both."""
 
-import json
 from pathlib import Path
 from typing import Any
 
@@ -11,16 +10,16 @@ from plastica.constraints import load_packed, save_packed
 from plastica.constraints.packing import coded_weights
 from plastica.data import Dataset
 from plastica.errors import InputError
-from plastica.training import manifest, runs
-from plastica.training.model import Model
-from plastica.training.scoring import Answers
+from plastica.evaluation.predictions import Predictions
+from plastica.model import Model
+from plastica.runs import folder, manifest
 
 SUFFIXES = ".onnx", ".safetensors"
 TRIAL_SAMPLES = 64
 
 
 def write(model: Model, path: Path) -> None:
-    described = json.dumps(manifest.describe(model) | {"notes": {}})
+    described = manifest.dumps(model, history=False)
     if path.suffix.lower() == ".onnx":
         from plastica.export import onnx_file
 
@@ -30,9 +29,9 @@ def write(model: Model, path: Path) -> None:
 
 
 def read(path: Path) -> Model:
-    """A run folder, or either kind of export."""
+    """Return the model in a run folder, or in either kind of export."""
     if path.suffix.lower() not in SUFFIXES or not path.is_file():
-        return runs.read(path)
+        return folder.read(path)
     if path.suffix.lower() == ".onnx":
         from plastica.export import onnx_file
 
@@ -42,11 +41,11 @@ def read(path: Path) -> Model:
         described = file.metadata().get("plastica")
     if described is None:
         raise InputError(f"{path}: it holds weights but no run; give a file that `plastica export` made")
-    return manifest.restore(described, lambda: state, path)
+    return manifest.loads(described, lambda: state, path, Model)
 
 
 def contents(model: Model) -> dict[str, Any]:
-    """How many values an export holds as codes and as floats, and which weights stay float."""
+    """Count the values that an export holds as codes and as floats, and name the weights that stay float."""
     coded, state = dict(coded_weights(model)), model.state_dict()
     floats = {name: tensor for name, tensor in state.items() if name not in coded and tensor.is_floating_point()}
     return {
@@ -57,16 +56,16 @@ def contents(model: Model) -> dict[str, Any]:
 
 
 def compare(model: Model, reloaded: Model, test: Dataset | None) -> dict[str, Any]:
-    """The reloaded file's accuracy, and the share of samples on which it answers as the run does. Without `test`,
-    the samples are noise at the training data's scale."""
+    """Return the reloaded file's scores, and the share of samples on which it predicts as the run does.
+
+    Without `test`, the samples are noise at the training data's scale.
+    """
     data = test or Dataset(model.inputs.noise(TRIAL_SAMPLES), source="noise")
-    answer = Model.probabilities if len(model.classes) else Model.all_features
-    ours, theirs = (np.asarray(answer(each, data)) for each in (model, reloaded))
-    if len(model.classes) and model.task == "classification":
+    compute = Model.outputs if len(model.classes) else Model.features
+    ours, theirs = (np.asarray(compute(each, data)) for each in (model, reloaded))
+    if len(model.classes) and model.task.name == "classification":
         same = ours.argmax(1) == theirs.argmax(1)
     else:
         same = np.isclose(theirs, ours, 1e-3, 1e-3 * abs(ours).max())
     facts = {"samples": len(data), "agreement": float(same.mean())}
-    return facts | (
-        Answers.by_recording(data, model.encode(data), theirs).scores() if test and len(model.classes) else {}
-    )
+    return facts | (Predictions.of(model.task, data, theirs).scores if test and len(model.classes) else {})

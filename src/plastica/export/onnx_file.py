@@ -10,18 +10,17 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from plastica.constraints import bake
 from plastica.constraints.base import Codes
 from plastica.constraints.packing import coded_weights
 from plastica.errors import InputError, extra
 from plastica.files import staged
-from plastica.readout.tasks import answers
-from plastica.training import manifest
-from plastica.training.draws import Draws
-from plastica.training.inputs import Stored
-from plastica.training.model import Model
+from plastica.model import Model
+from plastica.model.augmentation import BatchRandom
+from plastica.model.preprocessing import Stored
+from plastica.runs import manifest
 
 with extra("onnx"):
     import onnx
@@ -31,24 +30,9 @@ with extra("onnx"):
 OPSET = 18
 
 
-class _Whole(nn.Module):
-    """The model as one plain forward pass, with its weights under their own names."""
-
-    def __init__(self, model: Model) -> None:
-        super().__init__()
-        self.inputs, self.network, self.readout = model.inputs, bake(model.network), bake(model.readout)
-        self.mirrored, self.task = model.mirrored, model.task if len(model.classes) else None
-
-    def forward(self, samples: Tensor) -> Tensor:
-        features = self.network(self.inputs.traceable(samples))
-        if self.mirrored:
-            features = (features + self.network(self.inputs.traceable(samples.float().flip(-1)))) / 2
-        return answers(self.task, self.readout(features)) if self.task else features
-
-
 @contextmanager
 def _quietly() -> Iterator[None]:
-    """The exporter tells of every library that it does not find."""
+    """Silence the exporter, which tells of every library that it does not find."""
     logger = logging.getLogger("torch.onnx")
     level = logger.level
     logger.setLevel(logging.ERROR)
@@ -60,7 +44,7 @@ def _quietly() -> Iterator[None]:
 
 
 def _stable_sort(x: Any, stable: bool = True, dim: int = -1, descending: bool = False) -> Any:
-    """The exporter lacks it, though ONNX's TopK already keeps ties in order."""
+    """Translate a stable sort, which the exporter lacks, to ONNX's TopK, which keeps ties in order."""
     return opset18.TopK(x, opset18.Shape(x, start=dim, end=dim + 1), axis=dim, largest=descending)
 
 
@@ -68,11 +52,15 @@ def write(model: Model, path: Path, described: str) -> None:
     # The exporter's optimiser would fold the normalisations into the weights, which would then no longer obey.
     with _quietly(), torch.no_grad():
         program = torch.onnx.export(
-            _Whole(model).eval(),
+            bake(model).eval(),
             (torch.from_numpy(model.inputs.noise(2)),),
             input_names=["samples"],
             output_names=[
-                "features" if not len(model.classes) else "values" if model.task == "regression" else "probabilities"
+                "features"
+                if not len(model.classes)
+                else "values"
+                if model.task.name == "regression"
+                else "probabilities"
             ],
             dynamic_shapes=({0: "count"},),
             opset_version=OPSET,
@@ -94,7 +82,7 @@ def write(model: Model, path: Path, described: str) -> None:
 
 
 def _as_integers(graph: onnx.GraphProto, name: str, block: Codes) -> None:
-    """The weight becomes whole numbers times a scale."""
+    """Store a weight as whole numbers times a scale."""
     integers = (block.lowest + block.stride * block.codes).numpy()
     graph.initializer.remove(next(tensor for tensor in graph.initializer if tensor.name == name))
     stored = {
@@ -111,20 +99,20 @@ def _as_integers(graph: onnx.GraphProto, name: str, block: Codes) -> None:
 
 
 class _Exported(Model):
-    """Answers through onnxruntime. Its own layers only give it the run's shape."""
+    """A model that predicts with an exported ONNX file. Its own layers only give it the run's shape."""
 
-    opaque = True
+    has_layers = False
     session: onnxruntime.InferenceSession
 
     def _run(self, samples: Stored) -> Tensor:
         return torch.from_numpy(self.session.run(None, {"samples": self.inputs.as_stored(np.asarray(samples))})[0])
 
-    def features_of(self, samples: Stored, draws: Draws | None = None) -> Tensor:
+    def batch_features(self, samples: Stored, random: BatchRandom | None = None) -> Tensor:
         if len(self.classes):
             raise InputError("an ONNX classifier gives no features; use the run folder")
         return self._run(samples)
 
-    def probabilities_of(self, samples: Stored) -> Tensor:
+    def batch_outputs(self, samples: Stored) -> Tensor:
         return self._run(samples).double()
 
 
@@ -140,7 +128,7 @@ def read(path: Path) -> Model:
         raise InputError(
             f"{path}: it is damaged, or not made by `plastica export` ({error}); export it again"
         ) from error
-    model = manifest.restore(described, None, path, _Exported)
+    model = manifest.loads(described, None, path, _Exported)
     model.session = session
     model.inputs.peak.fill_(peak)
     return model

@@ -5,7 +5,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from plastica.kernels.bank import GROUPS, TAPS, UNITS, Bank
-from plastica.kernels.transfer import sent
+from plastica.kernels.transfer import to_device
 from plastica.kernels.window import Smoothing, Window
 
 NEGLIGIBLE = 1e-15
@@ -97,7 +97,7 @@ def rectify(u: Tensor, threshold: float, power: int) -> Tensor:
 
 def smooth_pool(x: Tensor, smoothing: Smoothing) -> Tensor:
     for matrix in smoothing.matrices(tuple(map(int, x.shape[2:]))):
-        x = x.movedim(2, -1) @ sent(torch.tensor(matrix.T, dtype=x.dtype), x.device)
+        x = x.movedim(2, -1) @ to_device(torch.tensor(matrix.T, dtype=x.dtype), x.device)
     # The floor keeps the root's slope finite.
     return x.clamp_min(NEGLIGIBLE**2).sqrt() if smoothing.root else x
 

@@ -24,6 +24,9 @@ class Window:
     def pooling(cls, size: Shape, stride: Shape) -> Window:
         return cls(size, stride, (0,) * len(size), (1,) * len(size), round_up=True)
 
+    def __str__(self) -> str:
+        return f"kernel_size={self.size}, stride={self.stride}, padding={self.padding}, dilation={self.dilation}"
+
     @property
     def extent(self) -> Shape:
         """The cells from the first tap to the last, along each axis."""

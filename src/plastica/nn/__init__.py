@@ -1,9 +1,11 @@
 """Torch modules for 1, 2 or 3 spatial dimensions. Each takes and returns an ordinary tensor."""
 
-from plastica.nn.activations import Rectify, WinnersShareAll, WinnerTakesAll
+from plastica.nn import rules
+from plastica.nn.activations import Rectify, Triangle, WinnersShareAll, WinnerTakesAll
 from plastica.nn.branches import Branches
 from plastica.nn.competitive import CompetitiveConv, CompetitiveConv1d, CompetitiveConv2d, CompetitiveConv3d
 from plastica.nn.conscience import Conscience
+from plastica.nn.learners import LocalLearner
 from plastica.nn.network import Network
 from plastica.nn.pooling import GaussianPool, MaxPool
 from plastica.nn.spectrogram import Spectrogram
@@ -18,12 +20,15 @@ __all__ = [
     "CompetitiveConv3d",
     "Conscience",
     "GaussianPool",
+    "LocalLearner",
     "MaxPool",
     "Network",
     "Rectify",
     "Spectrogram",
+    "Triangle",
     "Whitening",
     "WinTally",
     "WinnerTakesAll",
     "WinnersShareAll",
+    "rules",
 ]

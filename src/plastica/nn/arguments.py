@@ -1,7 +1,7 @@
 """Checks that the modules share."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 
 import torch
@@ -11,19 +11,19 @@ from plastica.errors import InputError
 from plastica.kernels import Map, Shape, Window
 
 type PerAxis = int | Sequence[int]
-_trusted = ContextVar("trusted", default=False)
+_skipping = ContextVar("skip_finite_checks", default=False)
 
 
 def per_axis(name: str, value: PerAxis, dims: int, least: int = 1) -> Shape:
-    """One integer for each spatial axis."""
+    """Return `value` as one integer for each spatial axis."""
     values = tuple(value) if isinstance(value, Sequence) else (value,) * dims
     if len(values) != dims or min(values) < least:
         raise InputError(f"{name}={value} is not valid; give one integer of at least {least}, or {dims} of them")
     return values
 
 
-def window_from(size: PerAxis, stride: PerAxis, padding: PerAxis, dilation: PerAxis, dims: int | None) -> Window:
-    """The number of spatial dimensions is `dims`, or else the length of `size`, or else 2."""
+def make_window(size: PerAxis, stride: PerAxis, padding: PerAxis, dilation: PerAxis, dims: int | None) -> Window:
+    """Return the window. Its number of dimensions is `dims`, or else the length of `size`, or else 2."""
     if dims is None:
         dims = len(size) if isinstance(size, Sequence) else 2
     if dims not in (1, 2, 3):
@@ -36,8 +36,8 @@ def window_from(size: PerAxis, stride: PerAxis, padding: PerAxis, dilation: PerA
     )
 
 
-def check_fit(x: Map, channels: int, window: Window) -> None:
-    """The kernels trust their shapes, so every layer checks first."""
+def check_shape(x: Map, channels: int, window: Window) -> None:
+    """Refuse a batch that does not fit a layer, since the kernels trust their shapes."""
     if torch.jit.is_tracing():
         return
     if len(x.shape) != 2 + len(window.size) or x.shape[1] != channels:
@@ -50,20 +50,26 @@ def check_fit(x: Map, channels: int, window: Window) -> None:
 
 
 @contextmanager
-def trusted() -> Iterator[None]:
-    """For batches of data that was checked before. Looking at their values would make a GPU wait in every step."""
-    token = _trusted.set(True)
-    try:
+def skip_finite_checks() -> Iterator[None]:
+    """Skip `check_batch` on a GPU, which it would make wait, for data that was checked before."""
+    with _skipping.set(True):
         yield
-    finally:
-        _trusted.reset(token)
+
+
+@contextmanager
+def full_precision() -> Iterator[None]:
+    """Turn autocast off, which would change winners and hand the kernels number types that they do not take."""
+    with ExitStack() as stack:
+        for device in filter(torch.is_autocast_enabled, ("cpu", "cuda", "mps")):
+            stack.enter_context(torch.autocast(device, enabled=False))
+        yield
 
 
 def check_batch(x: Map, padded: bool = False) -> None:
-    """One NaN would spread to every filter that it touches, so it is stopped at the door."""
+    """Refuse an empty batch, or one with NaN, which would spread to every filter that it touches."""
     if not len(x):
         raise InputError("the batch is empty; pass at least one sample")
-    if (_trusted.get() and isinstance(x, torch.Tensor) and not x.is_cpu) or kernels.backend(x).energy(x).isfinite():
+    if (_skipping.get() and isinstance(x, torch.Tensor) and not x.is_cpu) or kernels.backend(x).energy(x).isfinite():
         return
     if padded and isinstance(x, torch.Tensor) and x.ndim == 3:
         inside = torch.arange(x.shape[2], device=x.device) < kernels.reference.lengths(x)[:, None, None]

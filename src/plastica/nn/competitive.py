@@ -1,8 +1,5 @@
-"""Convolution that learns by competition (Shinozaki 2019)."""
+"""A convolution that learns by a local rule."""
 
-import math
-from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -13,62 +10,51 @@ from plastica import kernels
 from plastica.constraints.layers import constrained_weights, free
 from plastica.errors import InputError
 from plastica.kernels import Map
-from plastica.nn.arguments import PerAxis, check_batch, check_fit, window_from
+from plastica.nn.activations import Rectify, WinnerTakesAll
+from plastica.nn.arguments import PerAxis, check_batch, check_shape, full_precision, make_window
 from plastica.nn.conscience import Conscience, Form
+from plastica.nn.fusion import Walk, is_unchanged
+from plastica.nn.pooling import GaussianPool
+from plastica.nn.rules import Rule, Shinozaki, as_rule
 
 GRID = 2.0**18
-MOST_SEPARATE = 15
-"""More groups than this learn together, since a kernel call for each would cost more than its work."""
-
-
-@dataclass(frozen=True)
-class Wins:
-    """What a batch teaches a competitive layer. Batches add up, with `+`.
-
-    A processor adds in float64, so that once rounded, the sums are the same however the batch was split. Otherwise
-    the last bit would soon change a winner, and that the whole run.
-    """
-
-    sums: list[Any]
-    """For each group, or for all, the sum of the patches that each unit won: a tensor, or a compact form with
-    `to_dense`."""
-    counts: Tensor
-    """(groups, units in a group): the patches that each unit won."""
-    energy: Tensor
-    """(groups, 1): the sum of the patches' squared lengths, as estimated from the input's mean square."""
-
-    def __add__(self, other: Wins) -> Wins:
-        sums = [a.to_dense() + b.to_dense() for a, b in zip(self.sums, other.sums, strict=True)]
-        return Wins(sums, self.counts + other.counts, self.energy + other.energy)
-
-    def mapped(self, change: Callable[[Any], Any]) -> Wins:
-        """For `ranks.pooled`. Compact sums travel as they are, which is far less than the weights."""
-        sums = [change(own) if isinstance(own, Tensor) else own.with_rows(change) for own in self.sums]
-        return Wins(sums, change(self.counts), change(self.energy))
 
 
 class CompetitiveConv(nn.Module):
-    """A convolution with unit-norm filters w_k and no bias, whose forward pass gives the responses u_k = w_k · z.
+    """A convolution without bias, u_k = w_k · z for each patch z, whose filters learn by a local rule.
 
-    In `learn`, the unit with the largest u_k + b_k wins the patch z, and each unit moves to
+    Parameters
+    ----------
+    in_channels, out_channels, kernel_size, stride, padding, dilation, groups : int or sequence of int
+        As for torch's convolutions. Units compete within their group.
+    dims : {1, 2, 3}, optional
+        The number of spatial dimensions; by default the length of `kernel_size`, or 2.
+    rule : Rule or str, default "shinozaki"
+        How the filters learn. Under a constraint, the rule changes θ.
+    rate : float, default 1e-4
+        The learning rate.
+    conscience : Conscience, str or None, default "integrated"
+        The bias that gives losing units their turn, under Shinozaki's rule.
+    signed : bool, default False
+        Whether a unit stands for both w and −w: it competes on |u|, and learns from sign(u) · z.
+    relative : bool, default False
+        Whether to divide the rate by the summed length of a unit's share of the patches, so that 1 suits any batch,
+        layer and scale.
+    generator : torch.Generator, optional
+        Draws the first weights.
 
-        w_k ← normalise(w_k + rate · Σ z),   summed over the patches that it won,
-
-    where b is the `conscience`. Ties go to the lowest index. With `groups`, units compete within their group.
-    The number of spatial dimensions is `dims`, or else the length of `kernel_size`, or else 2.
-
-    A `signed` unit stands for both w and −w: it wins on |u_k| + b_k, and learns from sign(u_k) · z. A `relative` rate
-    is divided by the length of an equal share of the batch's patches, so that 1 suits any batch, layer and scale.
-
-    Under a constraint, the filters are K(θ) scaled to unit norm, and the update and the normalisation act on θ.
+    Examples
+    --------
+    >>> layer = CompetitiveConv(3, 16, 5, rule="softhebb")
+    >>> layer.learn(batch := torch.randn(4, 3, 12, 12))
+    >>> layer(batch).shape
+    torch.Size([4, 16, 8, 8])
     """
 
     bias: Tensor
     """The conscience b. It steers learning, and never the output."""
     share: Tensor
     """Each unit's running share of its group's wins in learning."""
-    _rescaled = False
-    """Whether the weights may have other norms than 1: they were loaded so, or gradients have moved them."""
 
     def __init__(
         self,
@@ -81,6 +67,7 @@ class CompetitiveConv(nn.Module):
         groups: int = 1,
         *,
         dims: int | None = None,
+        rule: Rule | str = "shinozaki",
         rate: float = 1e-4,
         conscience: Conscience | Form | None = "integrated",
         signed: bool = False,
@@ -93,143 +80,167 @@ class CompetitiveConv(nn.Module):
                 f"{in_channels} channels and {out_channels} units do not split into {groups} groups; "
                 "make both positive multiples of groups"
             )
-        self.in_channels, self.out_channels, self.groups, self.rate = in_channels, out_channels, groups, rate
+        self.in_channels, self.out_channels, self.groups = in_channels, out_channels, groups
+        self.rule, self.rate, self.signed, self.relative = as_rule(rule), rate, signed, relative
         self.conscience = conscience if isinstance(conscience, Conscience) else Conscience(conscience or "none")
-        self.signed, self.relative = signed, relative
-        self.window = window_from(kernel_size, stride, padding, dilation, dims)
+        self.window = make_window(kernel_size, stride, padding, dilation, dims)
+        self.needs_rescaling = False
+        """Whether the weights may have left unit norm: they were loaded so, or gradients have moved them."""
         # LeCun normal weights, once normalised, are uniform on the sphere. The kernels read them channels last.
         filters = torch.randn(out_channels, *self.window.size, in_channels // groups, generator=generator)
         filters = F.normalize(filters.flatten(1)).view_as(filters).movedim(-1, 1)
-        self.weight = nn.Parameter(filters, requires_grad=False)
+        self.weight = nn.Parameter(filters if relative else self.rule.initial(filters), requires_grad=False)
         self.register_buffer("bias", torch.zeros(out_channels))
         self.register_buffer("share", torch.full((out_channels,), groups / out_channels))
 
     def extra_repr(self) -> str:
-        window = self.window
-        return (
-            f"{self.in_channels}, {self.out_channels}, kernel_size={window.size}, stride={window.stride}, "
-            f"padding={window.padding}, dilation={window.dilation}, groups={self.groups}, rate={self.rate:g}, "
-            f"conscience={self.conscience.form!r}"
-        )
+        sizes = f"{self.in_channels}, {self.out_channels}, {self.window}, groups={self.groups}"
+        return f"{sizes}, rule={self.rule}, rate={self.rate:g}, conscience={self.conscience.form!r}"
 
     @property
     def filters(self) -> Tensor:
-        """The weights at unit norm. Few-level weights tie often, so they are rounded to a grid on which sums are exact:
-        then every back end and every runtime sees the same ties."""
+        """The weights that the layer computes with: at unit norm, under Shinozaki's rule."""
+        if not isinstance(self.rule, Shinozaki):
+            return self.rule.synapses(self.weight)
         if self.weight.requires_grad:
-            self._rescaled = True
-        if not (self._rescaled or constrained_weights(self)):
+            self.needs_rescaling = True
+        if not (self.needs_rescaling or constrained_weights(self)):
             return self.weight
+        # Few-level weights tie often. On this grid their sums are exact, so every back end sees the same ties.
         filters = self.weight / _lengths(self.weight).clamp_min(1e-30)
         return filters + ((filters * GRID).round() / GRID - filters).detach()
 
     @torch.no_grad()
     def normalise(self) -> None:
-        """Bring the weights back to unit norm, as after a gradient's step. The `filters` stay as they are."""
-        free(self).div_(_lengths(free(self)).clamp_min(1e-30))
-        self._rescaled = False
+        """Bring the weights back to unit norm, as after a gradient step, if the rule keeps them there."""
+        if isinstance(self.rule, Shinozaki):
+            free(self).div_(_lengths(free(self)).clamp_min(1e-30))
+        self.needs_rescaling = False
 
     def _load_from_state_dict(self, *arguments: Any) -> None:
         super()._load_from_state_dict(*arguments)
-        self._rescaled = bool(((_lengths(self.weight) - 1).abs() > 1e-4).any())
+        if isinstance(self.rule, Shinozaki) and not constrained_weights(self):
+            self.needs_rescaling = bool(((_lengths(self.weight) - 1).abs() > 1e-4).any())
 
     def forward(self, x: Tensor) -> Tensor:
-        check_fit(x, self.in_channels, self.window)
+        check_shape(x, self.in_channels, self.window)
         return kernels.reference.responses(x, self.filters, self.window, groups=self.groups)
 
     def learn(self, batch: Tensor) -> None:
-        """One competitive step."""
+        """Take one step of the rule."""
         self.step(self.statistics(batch))
 
     @torch.no_grad()
-    def statistics(self, batch: Tensor) -> Wins:
-        """What `batch` would teach this layer. Nothing changes until `step`."""
-        check_batch(batch)
-        lessons: list[tuple[Any, Any]] = []
-        self._compete(batch, lessons, activate=False)
-        return lessons[0][1]
+    @full_precision()
+    def statistics(self, batch: Tensor) -> Any:
+        """Return what `batch` would teach this layer, as sums that add up with `+`. Nothing changes."""
+        check_batch(batch := batch.to(self.share.dtype))
+        check_shape(batch, self.in_channels, self.window)
+        return self.rule.statistics(self, batch)
 
     @torch.no_grad()
-    def step(self, wins: Wins, pace: float = 1.0) -> None:
-        """Move the filters, at that share of the `rate`, and the conscience that the next step will use."""
-        patches = wins.counts.sum(1, keepdim=True)
-        share, patch_length = (wins.counts / patches).to(self.share), (wins.energy.to(self.share) / patches).sqrt()
-        units = self.out_channels // self.groups
-        usual = patches * patch_length / units if self.relative else torch.ones_like(patch_length)
-        usual = torch.where(usual > 0, usual, 1)
-        if len(wins.sums) < self.groups:
-            sums = (wins.sums[0].unflatten(0, (self.groups, -1)).flatten(1) / usual).view(wins.sums[0].shape)
-            kernels.reference.move(free(self), sums, wins.counts.flatten(), pace * self.rate)
-        else:
-            for group, (weight, sums) in enumerate(zip(free(self).chunk(self.groups), wins.sums, strict=True)):
-                backend = kernels.backend(weight) if isinstance(sums, Tensor) else kernels.cpu
-                backend.move(weight, sums, wins.counts[group], pace * self.rate / usual[group, 0])
-        self.conscience.step(self.bias.view_as(share), share, patch_length)
-        self.share.lerp_(share.flatten(), 0.05)
+    @full_precision()
+    def step(self, statistics: Any, pace: float = 1.0) -> None:
+        """Apply `statistics` to the filters, at `pace` times the rate."""
+        self.rule.step(self, statistics, pace * self.rate)
+        self.share.lerp_((statistics.counts / statistics.counts.sum(1, keepdim=True)).to(self.share).flatten(), 0.05)
 
-    def _split(self, x: Map) -> list[tuple[Map, Tensor, Tensor]]:
-        """Each group's input, filters and conscience."""
-        check_fit(x, self.in_channels, self.window)
+    def _fused(self, x: Map, walk: Walk, following: list[nn.Module]) -> Map:
+        check_shape(x, self.in_channels, self.window)
+        learning, activation = self in walk.learners, next(iter(following), None)
+        activates = is_unchanged(activation, WinnerTakesAll) and activation.groups == self.groups and not self.signed
+        # One search finds the winners that learn and those that fire.
+        one_search = activates and type(self.rule) is Shinozaki
+        if learning and not one_search:
+            walk.statistics.append((self, self.rule.statistics(self, x)))
+        if activates:
+            del following[0]
+            wins, winners = Shinozaki.compete(self, x, learning and one_search, activate=True)
+            walk.statistics += [(self, wins)] if wins else []
+            return winners
+        if not walk.needs_output:
+            return x
+        if (pooled := self._rectified_pool(x, following)) is not None:
+            return pooled
+        backend = kernels.backend(x)
+        maps = [backend.responses(part, weight, self.window) for part, weight, _ in self._by_group(x)]
+        return maps[0] if len(maps) == 1 else backend.concatenate(maps)
+
+    def _differentiable(self, x: Tensor, walk: Walk, following: list[nn.Module]) -> Tensor:
+        check_shape(x, self.in_channels, self.window)
+        return pooled if x.is_cpu and (pooled := self._rectified_pool(x, following)) is not None else self(x)
+
+    def _rectified_pool(self, x: Map, following: list[nn.Module]) -> Tensor | None:
+        """Return the convolution fused with the rectification and the pooling that follow it, if they do."""
+        rectify, pool = (*following, None, None)[:2]
+        fits = self.groups == 1 and isinstance(x, Tensor)
+        if not (fits and is_unchanged(rectify, Rectify) and is_unchanged(pool, GaussianPool)):
+            return None
+        del following[:2]
+        shape = rectify.threshold, rectify.power
+        return kernels.backend(x).rectified_pool(x, self.filters, self.window, *shape, pool._smoothing(x))
+
+    def _by_group(self, x: Map) -> list[tuple[Map, Tensor, Tensor]]:
+        """Return each group's input, filters and conscience."""
         if self.groups == 1:
             return [(x, self.filters, self.bias)]
         inputs = kernels.backend(x).split(x, self.groups)
         return list(zip(inputs, self.filters.chunk(self.groups), self.bias.chunk(self.groups), strict=True))
-
-    def _respond(self, x: Map) -> Map:
-        """`forward`, for an input that may be sparse."""
-        return _join([kernels.backend(x).responses(part, weight, self.window) for part, weight, _ in self._split(x)])
-
-    def _compete(self, x: Map, lessons: list[tuple[Any, Any]] | None, activate: bool) -> Map:
-        """One search serves both ends: the statistics go to `lessons`, and with `activate` the winners' one-hot map
-        is returned in place of `x`."""
-        if lessons is not None and self.groups > MOST_SEPARATE and isinstance(x, Tensor) and not self.signed:
-            check_fit(x, self.in_channels, self.window)
-            total, wins, squares = kernels.reference.grouped_sums(x, self.filters, self.window, self.bias, self.groups)
-            lessons.append((self, Wins([total], wins, squares[:, None])))
-            return self._compete(x, None, activate) if activate else x
-        backend = kernels.backend(x)
-        maps, sums, counts, energy = [], [], [], []
-        for part, weight, bias in self._split(x):
-            units, bias = len(weight), torch.cat([bias, bias]) if self.signed else bias
-            biases = [torch.zeros_like(bias)] * activate + [bias] * (lessons is not None)
-            won = backend.winners(part, weight, self.window, torch.stack(biases))
-            if activate:
-                maps.append(backend.one_hot(won[0], weight))
-            if lessons is not None:
-                total = backend.patch_sums(part, won[-1], self.window, len(bias))
-                sums.append(torch.sub(*total.to_dense().chunk(2)) if self.signed else total)
-                counts.append(backend.count_wins(won[-1], len(bias)).view(-1, units).sum(0))
-                taps_per_cell = math.prod(self.window.size) * math.prod(won.shape[2:]) / math.prod(x.shape[2:])
-                energy.append(backend.energy(part) * taps_per_cell)
-        if lessons is not None:
-            lessons.append((self, Wins(sums, torch.stack(counts), torch.stack(energy)[:, None])))
-        return _join(maps) if activate else x
 
 
 def _lengths(weight: Tensor) -> Tensor:
     return weight.square().sum(tuple(range(1, weight.ndim)), keepdim=True).sqrt()
 
 
-def _join(maps: list[Map]) -> Map:
-    return maps[0] if len(maps) == 1 else kernels.backend(maps[0]).concatenate(maps)
-
-
 class CompetitiveConv1d(CompetitiveConv):
-    """`CompetitiveConv` for signals."""
+    """A `CompetitiveConv` for signals.
+
+    Parameters
+    ----------
+    *arguments, **options
+        As for `CompetitiveConv`, without `dims`.
+
+    Examples
+    --------
+    >>> CompetitiveConv1d(2, 4, 3).weight.shape
+    torch.Size([4, 2, 3])
+    """
 
     def __init__(self, *arguments: Any, **options: Any) -> None:
         super().__init__(*arguments, dims=1, **options)
 
 
 class CompetitiveConv2d(CompetitiveConv):
-    """`CompetitiveConv` for pictures."""
+    """A `CompetitiveConv` for pictures.
+
+    Parameters
+    ----------
+    *arguments, **options
+        As for `CompetitiveConv`, without `dims`.
+
+    Examples
+    --------
+    >>> CompetitiveConv2d(2, 4, 3).weight.shape
+    torch.Size([4, 2, 3, 3])
+    """
 
     def __init__(self, *arguments: Any, **options: Any) -> None:
         super().__init__(*arguments, dims=2, **options)
 
 
 class CompetitiveConv3d(CompetitiveConv):
-    """`CompetitiveConv` for volumes."""
+    """A `CompetitiveConv` for volumes.
+
+    Parameters
+    ----------
+    *arguments, **options
+        As for `CompetitiveConv`, without `dims`.
+
+    Examples
+    --------
+    >>> CompetitiveConv3d(2, 4, 3).weight.shape
+    torch.Size([4, 2, 3, 3, 3])
+    """
 
     def __init__(self, *arguments: Any, **options: Any) -> None:
         super().__init__(*arguments, dims=3, **options)

@@ -12,13 +12,22 @@ type Form = Literal["integrated", "instant", "adaptive", "none"]
 
 @dataclass(frozen=True)
 class Conscience:
-    """How the bias b follows p, each unit's share of the batch's wins among N rivals.
+    """The bias b that gives losing units their turn to learn. It follows p, a unit's share of the wins among N.
 
-    - `integrated`, as in Shinozaki's program: b ← b + rate · strength · (1/N − p)
-    - `instant`, as printed in Shinozaki 2019, equation 3: b ← strength · (1/N − p)
-    - `adaptive`: b ← b + rate · ‖z‖ · (1 − Np) / (1 + Np), less its mean. ‖z‖ is the root mean square length of a
-      patch, which bounds the responses, so one rate suits any number of units and any scale of input.
-    - `none`: b stays 0
+    Parameters
+    ----------
+    form : str, default "integrated"
+        "integrated", as in Shinozaki's program: b ← b + rate · strength · (1/N − p).
+        "instant", as in the paper's equation 3: b ← strength · (1/N − p).
+        "adaptive": b ← b + rate · ‖z‖ · (1 − Np) / (1 + Np), less its mean, where ‖z‖ is a patch's root mean square
+        length; one rate then suits any number of units and any scale. "none": b stays 0.
+    strength : float, default 5
+    rate : float, default 0.01
+
+    Examples
+    --------
+    >>> CompetitiveConv(1, 8, 3, conscience=Conscience("adaptive", rate=0.05)).conscience.form
+    'adaptive'
     """
 
     form: Form = "integrated"

@@ -14,10 +14,24 @@ QUIETEST = 1e-5
 
 
 class Spectrogram(nn.Module):
-    """(samples, channels, time) to (samples, channels, bands, frames): log power, from −1 for silence to 1 for a
-    sample's loudest cell. The frames are stretched over each signal's own length; it may end in NaN padding.
+    """Sound as a picture of log power, from −1 for silence to 1 for a sample's loudest cell.
 
-    Each Fourier transform takes `size` values. With the sampling `rate` the bands are on the mel scale, and else even.
+    It takes (samples, channels, time), of any length and padded with NaN, to (samples, channels, bands, frames).
+
+    Parameters
+    ----------
+    bands : int, default 32
+    frames : int, default 32
+        They are stretched over each signal's own length.
+    size : int, default 256
+        The values in each Fourier transform.
+    rate : int, optional
+        The sampling rate in hertz. With it the bands are on the mel scale, and else even.
+
+    Examples
+    --------
+    >>> Spectrogram(16, 8, rate=8000)(torch.randn(2, 1, 4000)).shape
+    torch.Size([2, 1, 16, 8])
     """
 
     takes_padding = True
@@ -54,7 +68,7 @@ class Spectrogram(nn.Module):
 
 
 def _triangles(distances: Tensor) -> Tensor:
-    """Weights that fall to nothing at the distance 1, and sum to 1. A row with no cell that near takes its nearest."""
+    """Return weights that fall to 0 at the distance 1, and sum to 1. A row with no cell that near takes its nearest."""
     distances = distances.abs()
     weights = (1 - distances).clamp_min(0) + 1e-6 * (distances == distances.amin(-1, keepdim=True))
     return weights / weights.sum(-1, keepdim=True)

@@ -7,14 +7,15 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from plastica import kernels, ranks
+from plastica import distributed, kernels
 from plastica.kernels.reference import widened
-from plastica.nn.arguments import PerAxis, window_from
+from plastica.nn.arguments import PerAxis, make_window
+from plastica.nn.layer import Layer
 from plastica.nn.pooling import MaxPool
 
 
 def _backend(x: Tensor) -> ModuleType:
-    return kernels.reference if torch.compiler.is_compiling() or torch.jit.is_tracing() else kernels.backend(x)
+    return kernels.reference if kernels.is_tracing() else kernels.backend(x)
 
 
 class Convolution(nn.Module):
@@ -36,7 +37,7 @@ class Convolution(nn.Module):
         generator: torch.Generator | None = None,
     ) -> None:
         super().__init__()
-        self.window, self.inhibited = window_from(kernel_size, 1, padding, 1, None), inhibited
+        self.window, self.inhibited = make_window(kernel_size, 1, padding, 1, None), inhibited
         filters = torch.randn(out_channels, in_channels, *self.window.size, generator=generator)
         self.weight = nn.Parameter(filters * filters[0].numel() ** -0.5)
         self.bias = nn.Parameter(torch.zeros(out_channels)) if bias else None
@@ -56,7 +57,7 @@ class Pool(MaxPool):
         return _backend(x).max_pool(x, self._window(x))
 
 
-class _Normalise(torch.autograd.Function):
+class _SyncedNorm(torch.autograd.Function):
     """y = γ x̂ + β, where x̂ is standardised by the moments of all processes' `count` values. Through those moments,
 
         ∂L/∂x = (γ / σ) (g − mean g − x̂ · mean g x̂),   with g = ∂L/∂y,
@@ -77,41 +78,41 @@ class _Normalise(torch.autograd.Function):
         direct, *own = torch.ops.aten.native_batch_norm_backward(
             gradient, x, gain, mean, variance, mean, inverse, False, ctx.eps, [True] * 3
         )
-        torch.distributed.all_reduce(sums := torch.stack(own))
+        sums = distributed.all_reduce(torch.stack(own))
         slope, offset = sums * (gain * inverse / count)
         return direct.sub_(F.batch_norm(x, mean, variance, slope, offset, eps=ctx.eps)), *own, None, None
 
 
-class Normalisation(nn.modules.batchnorm._BatchNorm):
-    """Batch normalisation for any number of dimensions, over the shares of all processes on any device."""
+class BatchNorm(nn.modules.batchnorm._BatchNorm):
+    """Batch normalisation for any number of dimensions, over the shards of all processes on any device."""
 
     def _check_input_dim(self, x: Tensor) -> None:
         pass
 
     def forward(self, x: Tensor) -> Tensor:
-        if not self.training or ranks.size() == 1:
+        if not self.training or distributed.world_size() == 1:
             return super().forward(x)
         with torch.no_grad():
             mean, spread = map(widened, torch.batch_norm_update_stats(x, None, None, 0))
             own = x.numel() / x.shape[1] * torch.stack([torch.ones_like(mean), mean, spread + mean**2])
-            count, first, second = ranks.total(own)
+            count, first, second = distributed.all_reduce(own)
             count, mean, variance = (
                 part.to(x) for part in (count, first / count, second / count - (first / count) ** 2)
             )
             self.get_buffer("running_mean").lerp_(mean, self.momentum or 0)
             self.get_buffer("running_var").lerp_(variance * count / (count - 1), self.momentum or 0)
             self.get_buffer("num_batches_tracked").add_(1)
-        return _Normalise.apply(x, self.weight, self.bias, (count, mean, variance), self.eps)
+        return _SyncedNorm.apply(x, self.weight, self.bias, (count, mean, variance), self.eps)
 
 
-class Growth(nn.Sequential):
+class DenseLayer(nn.Sequential):
     """One layer of a DenseNet: its input, with the modules' output as further channels."""
 
     def forward(self, x: Any) -> Tensor:
         return torch.cat([x, super().forward(x)], 1)
 
 
-class GlobalPool(nn.Module):
+class GlobalPool(Layer):
     """Each channel's largest value, or its mean: (samples, channels)."""
 
     def __init__(self, mean: bool = False) -> None:
@@ -122,18 +123,15 @@ class GlobalPool(nn.Module):
         return x.flatten(2).mean(2) if self.mean else x.flatten(2).max(2).values
 
 
-class Dropout(nn.Module):
+class Dropout(Layer):
     """Dropout that draws from its `generator`, so that training repeats and leaves the global one alone."""
 
-    def __init__(self, share: float) -> None:
+    def __init__(self, p: float) -> None:
         super().__init__()
-        self.share = share
+        self.p = p
         self.generator: torch.Generator | None = None
 
-    def extra_repr(self) -> str:
-        return f"share={self.share}"
-
     def forward(self, x: Tensor) -> Tensor:
-        if not (self.training and self.share):
+        if not (self.training and self.p):
             return x
-        return x * torch.empty_like(x).uniform_(generator=self.generator).ge_(self.share).div_(1 - self.share)
+        return x * torch.empty_like(x).uniform_(generator=self.generator).ge_(self.p).div_(1 - self.p)

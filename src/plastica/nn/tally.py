@@ -12,11 +12,12 @@ from plastica.errors import InputError
 from plastica.kernels import Map
 from plastica.kernels.bank import GROUPS, TALLIES, TAPS, UNITS, Band, Bank
 from plastica.nn.competitive import CompetitiveConv
+from plastica.nn.fusion import Walk
 from plastica.nn.whitening import Whitening
 
-MOST_MIXED = 3
+MAX_MIXED = 3
 POSITIONS = 128
-"""Of a batch, this many are learned from."""
+"""The positions of a batch that are learned from."""
 SEGMENT_GAIN = 0.6
 POSITIONS_PER_AVERAGE = 6
 """A smoothed signal changes slowly, so only about this many positions are counted in the width of its average."""
@@ -24,16 +25,38 @@ GOLDEN = 0.6180339887
 
 
 class WinTally(nn.Module):
-    """(samples, channels, time) to (samples, `features`). Signals may have any length, and end in NaN padding.
+    """The layer for signals: dilated filters compete in groups of 8, and their wins are counted over time.
 
-    For each dilation, `groups` groups of 8 filters look at the signal and as many at its differences, as in HYDRA
-    (Dempster et al. 2023). Groups that saw the same patches would learn the same filters, so each has its own view: a
-    mix of up to three channels, whitened, in a random `subspace`, and for every other group without the patch's mean.
-    If `smoothed`, a filter sees the signal's moving average over its own dilation, so that nothing between its taps is
-    lost. `learning` goes to the `CompetitiveConv`, in which each group is a group.
+    It takes (samples, channels, time), of any length and padded with NaN, to (samples, `features`). For each dilation,
+    some groups look at the signal and as many at its differences, as in HYDRA (Dempster et al. 2023). Groups that saw
+    the same patches would learn the same filters, so each has its own view: a mix of up to three channels, whitened, in
+    a random subspace, and for every other group without the patch's mean.
+
+    Parameters
+    ----------
+    in_channels : int
+    dilations : sequence of int
+    groups : int, default 16
+        For each dilation; a multiple of 8.
+    subspace : int, default 6
+        The dimensions that a group sees of its 9 taps.
+    segments : int, default 3
+        The parts of the signal that are also counted apart.
+    smoothed : bool, default False
+        Whether a filter sees the moving average over its dilation, so that nothing between its taps is lost.
+    **learning
+        For its `CompetitiveConv`.
+
+    Examples
+    --------
+    >>> net = Network(WinTally(2, dilations=[1, 4], groups=8, segments=1)).fit([batch := torch.randn(5, 2, 60)])
+    >>> net(batch).shape
+    torch.Size([5, 768])
     """
 
     takes_padding = True
+    learns_from_few_positions = True
+    """That is too little work to share among processes."""
     mixes: Tensor
 
     def __init__(
@@ -59,7 +82,7 @@ class WinTally(nn.Module):
         self.features = count * TALLIES * UNITS * (1 + segments * (segments > 1))
         ranks = torch.rand(count, in_channels, generator=generator).argsort(1)
         mixes = torch.randn(count, in_channels, generator=generator) * (
-            ranks <= torch.arange(count)[:, None] // 2 % MOST_MIXED
+            ranks <= torch.arange(count)[:, None] // 2 % MAX_MIXED
         )
         self.register_buffer("mixes", F.normalize(mixes))
         seed = int(torch.randint(2**62, (), generator=generator))
@@ -74,7 +97,14 @@ class WinTally(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         return kernels.reference.tallies(x, self.bank(x))
 
+    def _fused(self, x: Map, walk: Walk, following: list[nn.Module]) -> Map:
+        return kernels.backend(x).tallies(kernels.dense(x), self.bank(x))
+
+    def feed_learners(self, x: Tensor, walk: Walk) -> None:
+        walk.run(self.children(), self.sampled_patches(x), output=False)
+
     def bank(self, x: Map) -> Bank:
+        """Return the layer's weights in the form that the kernels take, once `x` is known to fit."""
         count, channels = self.mixes.shape
         if len(x.shape) != 3 or x.shape[1] != channels:
             raise InputError(f"a batch of shape {tuple(x.shape)} does not fit; pass (samples, {channels}, length)")
@@ -85,17 +115,19 @@ class WinTally(nn.Module):
         )
 
     def taps(self) -> Tensor:
-        """(filters, taps): what each unit multiplies its group's line by. Each group's first unit comes first."""
+        """Return each unit's weights on its group's signal: (filters, taps). Each group's first unit comes first."""
         bank = self.bank(torch.empty(0, self.mixes.shape[1], 1))
         return (bank.filters @ bank.basis[..., :TAPS]).transpose(0, 1).flatten(0, 1)
 
     def sampled_patches(self, x: Tensor) -> Tensor:
-        """What the groups see at some evenly scattered places: (1, groups × taps, places)."""
+        """Return what the groups see at some evenly scattered positions: (1, groups × taps, positions)."""
         self.bank(x)
         places = torch.arange(POSITIONS, device=x.device)
         samples = places * len(x) // POSITIONS
         lengths = kernels.reference.lengths(x)[samples, None, None]
-        dilation, differenced, width, _ = kernels.sent(torch.tensor(self.bands), x.device).repeat_interleave(TAPS, 0).T
+        dilation, differenced, width, _ = (
+            kernels.to_device(torch.tensor(self.bands), x.device).repeat_interleave(TAPS, 0).T
+        )
         taps = torch.arange(len(width), device=x.device) % TAPS - TAPS // 2
         times = (places[:, None, None] * GOLDEN % 1 * lengths).long() + dilation * taps
         lines = kernels.reference.line(kernels.reference.running_sums(x)[samples], lengths, times, width, differenced)
@@ -104,5 +136,5 @@ class WinTally(nn.Module):
         return self._centred(z.view(-1, TAPS, POSITIONS).mT).mT.reshape(1, -1, POSITIONS)
 
     def _centred(self, rows: Tensor) -> Tensor:
-        """(groups, anything, taps), with the mean taken out for every other group."""
+        """Subtract the mean of the taps in every other group of (groups, anything, taps)."""
         return rows - rows.mean(2, keepdim=True) * (torch.arange(len(rows), device=rows.device) % 2)[:, None, None]

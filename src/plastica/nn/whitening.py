@@ -1,7 +1,6 @@
 """A convolution onto the principal components of its patches."""
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass
 
 import torch
@@ -11,7 +10,8 @@ from plastica import kernels
 from plastica.errors import InputError
 from plastica.kernels import Map
 from plastica.kernels.reference import widened
-from plastica.nn.arguments import PerAxis, check_batch, check_fit, window_from
+from plastica.nn.arguments import PerAxis, check_batch, check_shape, full_precision, make_window
+from plastica.nn.fusion import Walk
 
 
 @dataclass(frozen=True)
@@ -25,33 +25,46 @@ class Moments:
     def __add__(self, other: Moments) -> Moments:
         return Moments(self.count + other.count, self.first + other.first, self.second + other.second)
 
-    def mapped(self, change: Callable[[Tensor], Tensor]) -> Moments:
-        """For `ranks.pooled`."""
-        return Moments(change(self.count), change(self.first), change(self.second))
-
     def principal(self) -> tuple[Tensor, Tensor, Tensor]:
-        """For each group: the mean, the falling variances, and their axes as columns. The matrices are small, so this
-        is done on the processor, where every device's run gets the same axes."""
+        """Return each group's mean, falling variances, and their axes as columns.
+
+        The matrices are small, so this is done on the processor, where every device's run gets the same axes.
+        """
         mean, second = (sums.cpu().double() / self.count.cpu() for sums in (self.first, self.second))
         variances, axes = torch.linalg.eigh(second - mean.mT @ mean)
         return mean, variances.flip(1).clamp_min(0), axes.flip(2)
 
 
 class Whitening(nn.Module):
-    """Centres each patch, projects it onto the top `components` principal axes, and scales the one of variance e by
+    """A convolution onto the leading principal axes of its centred patches. It is fitted once, and then frozen.
 
-        (e + floor · mean e) ^ −power,
+    The axis of variance e is scaled by (e + floor · mean e) ^ −power, then all by one factor that makes the mean
+    variance 1.
 
-    then all by one factor that makes the mean variance 1. `power` 0.5 whitens fully, and 0 is a plain
-    principal-component bottleneck. `step` fits the layer and freezes it; `Network.fit` does that in its turn.
+    Parameters
+    ----------
+    in_channels, kernel_size, stride, padding, dims, groups
+        As for `CompetitiveConv`. Each group of channels is whitened on its own.
+    components : int
+        The number of axes to keep, for each group.
+    power : float, default 0.5
+        0.5 whitens fully, and 0 is a plain principal-component bottleneck.
+    floor : float, default 0.1
+    outputs : int, optional
+        The channels of a fixed random rotation of the components. More of them keep all lengths and angles, and let
+        filters of few levels or one sign point in nearly any direction; fewer are a random subspace.
+    seed : int, default 0
+        Of that rotation.
 
-    With `outputs`, the components go through a fixed random rotation onto that many channels. More of them keep all
-    lengths and angles, and let filters of few levels or one sign point in nearly any direction; fewer are a random
-    subspace. With `groups`, each run of channels is whitened on its own, and `components` and `outputs` are for each.
+    Examples
+    --------
+    >>> net = Network(Whitening(3, 8, 2, floor=0)).fit([batch := torch.randn(64, 3, 9, 9).cumsum(2)])
+    >>> net(batch).std().round(decimals=2)
+    tensor(1.)
     """
 
     batches = 16
-    """How many `Network.fit` fits it to."""
+    """The number of batches that `Network.fit` fits it to."""
     weight: Tensor
     bias: Tensor
     frozen: Tensor
@@ -74,7 +87,7 @@ class Whitening(nn.Module):
         super().__init__()
         self.in_channels, self.components, self.power, self.floor = in_channels, components, power, floor
         self.outputs, self.groups, self.seed = outputs, groups, seed
-        self.window = window_from(kernel_size, stride, padding, 1, dims)
+        self.window = make_window(kernel_size, stride, padding, 1, dims)
         size, rows = in_channels // groups * math.prod(self.window.size), outputs or components
         if not 1 <= components <= size or in_channels % groups:
             raise InputError(f"a patch of {size} values has no {components} components; ask for 1 to {size}")
@@ -85,20 +98,18 @@ class Whitening(nn.Module):
         self.register_buffer("frozen", torch.tensor(False))
 
     def extra_repr(self) -> str:
-        window = self.window
-        return (
-            f"{self.in_channels}, {self.components}, kernel_size={window.size}, stride={window.stride}, "
-            f"padding={window.padding}, power={self.power}, floor={self.floor}"
-        )
+        return f"{self.in_channels}, {self.components}, {self.window}, power={self.power}, floor={self.floor}"
 
     def forward(self, x: Tensor) -> Tensor:
-        check_fit(x, self.in_channels, self.window)
+        check_shape(x, self.in_channels, self.window)
         return kernels.reference.responses(x, self.weight, self.window, self.bias, self.groups)
 
     @torch.no_grad()
+    @full_precision()
     def statistics(self, batch: Tensor) -> Moments:
-        check_batch(batch)
-        check_fit(batch, self.in_channels, self.window)
+        """Return the moments of the patches of `batch`."""
+        check_batch(batch := batch.to(self.weight.dtype))
+        check_shape(batch, self.in_channels, self.window)
         z = (
             kernels.reference.patches(batch, self.window)
             .reshape(-1, self.groups, self.weight[0].numel())
@@ -112,7 +123,9 @@ class Whitening(nn.Module):
         )
 
     @torch.no_grad()
+    @full_precision()
     def step(self, moments: Moments) -> None:
+        """Fit the layer to `moments`, and freeze it."""
         mean, variances, axes = moments.principal()
         variances, axes = variances[:, None, : self.components], axes[..., : self.components]
         # An axis has no sign of its own; fixing one makes runs agree across machines.
@@ -129,8 +142,12 @@ class Whitening(nn.Module):
         self.bias.copy_(-(rows @ mean.mT).flatten().to(self.bias.dtype))
         self.frozen.fill_(True)
 
-    def _respond(self, x: Map) -> Map:
+    def _fused(self, x: Map, walk: Walk, following: list[nn.Module]) -> Map:
+        if self in walk.learners:
+            walk.statistics.append((self, self.statistics(kernels.dense(x))))
+        if not walk.needs_output:
+            return x
         if self.groups > 1:
             return self.forward(kernels.dense(x))
-        check_fit(x, self.in_channels, self.window)
+        check_shape(x, self.in_channels, self.window)
         return kernels.backend(x).responses(x, self.weight, self.window, self.bias)

@@ -2,28 +2,23 @@
 
 from typing import Annotated, Literal, Self
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validator
+from pydantic import Field, model_validator
 
-from plastica.recipes.constraint_names import NONE, links
-
-type Count = Annotated[int, Field(ge=1)]
-type Natural = Annotated[int, Field(ge=0)]
-type Width = Annotated[float, Field(gt=0)]
-type Rate = Annotated[float, Field(ge=0)]
-type PerAxis = Count | Annotated[list[Count], Field(min_length=1)]
-type Fraction = Annotated[float, Field(ge=0, lt=1)]
-type Share = Annotated[float, Field(ge=0, le=1)]
-
-
-def _known(constraint: str) -> str:
-    return constraint if links(constraint) else NONE
-
-
-type Constraint = Annotated[str, AfterValidator(_known)]
-
-
-class Table(BaseModel):
-    model_config = ConfigDict(extra="forbid", strict=True, frozen=True, allow_inf_nan=False)
+from plastica.readouts.base import ReadoutSettings, SolvedSettings
+from plastica.readouts.ridge import Ridge
+from plastica.recipes.layers import AnyLayer, Competitive, Dense, GlobalPool, Graded, Spectrogram, Tally, Tap, Whiten
+from plastica.settings import (
+    NONE,
+    ConstraintSetting,
+    Count,
+    Fraction,
+    Natural,
+    Positive,
+    Rate,
+    RuleSetting,
+    Share,
+    Table,
+)
 
 
 class Input(Table):
@@ -31,7 +26,7 @@ class Input(Table):
     longest_side: Annotated[int, Field(ge=1, le=4096)] = 64
     normalise: Literal["standardise", "mean-picture"] = "standardise"
     rate: Count | None = None
-    window: Width | None = None
+    window: Positive | None = None
     crop: Count | None = None
     flip: bool = False
     shift: Fraction = 0
@@ -45,136 +40,8 @@ class Input(Table):
         return bool(self.shift or self.rotate or self.stretch or self.elastic)
 
 
-class Competitive(Table):
-    type: Literal["competitive"]
-    units: Count
-    kernels: Annotated[list[Count], Field(min_length=1)]
-    stride: Count = 1
-    padding: Natural = 0
-    dilation: Count = 1
-    groups: Count = 1
-    winners: Natural = 1
-    gradient: Share | None = None
-    competition: Share | None = None
-    constraint: Constraint | None = None
-
-
-class MaxPool(Table):
-    type: Literal["max-pool"]
-    size: Count
-    stride: Count | None = None
-
-
-class Whiten(Table):
-    type: Literal["whiten"]
-    components: Count | None = None
-    outputs: Count | None = None
-    kernel: PerAxis = 1
-    stride: Count = 1
-    padded: bool = False
-    power: Share = 0.5
-    floor: Rate = 0.1
-    gradient: Share | None = None
-
-
-class Graded(Table):
-    type: Literal["graded"]
-    units: Count
-    grid: PerAxis
-    threshold: Rate = 0
-    power: Literal[1, 2] = 1
-    width: Width = 0.5
-    span: Share = 1
-    gradient: Share | None = None
-    competition: Share | None = None
-    constraint: Constraint | None = None
-
-
-class Smooth(Table):
-    type: Literal["smooth"]
-    grid: PerAxis
-    width: Width = 0.4
-
-
-class Tap(Table):
-    type: Literal["tap"]
-    grid: PerAxis
-    width: Width = 0.4
-
-
-class Convolution(Table):
-    type: Literal["convolution"]
-    units: Count
-    kernel: Count
-    padding: Natural = 0
-    inhibited: bool = False
-    pool: Count = 1
-    normalised: bool = False
-    activation: Literal["relu", "membrane"] = "relu"
-    constraint: Constraint | None = None
-
-
-class DenseBlock(Table):
-    type: Literal["dense-block"]
-    layers: Annotated[int, Field(ge=1, le=256)]
-    growth: Count
-    inhibited: bool = False
-    dropout: Fraction = 0
-    constraint: Constraint | None = None
-
-
-class Tally(Table):
-    type: Literal["tally"]
-    groups: Annotated[int, Field(ge=8, multiple_of=8)] = 16
-    dilations: Annotated[list[Annotated[int, Field(ge=1, le=2**20)]], Field(min_length=1, max_length=64)] | None = None
-    subspace: Annotated[int, Field(ge=1, le=9)] = 6
-    segments: Count = 3
-    smoothed: bool = False
-    constraint: Constraint | None = None
-
-
-class Spectrogram(Table):
-    type: Literal["spectrogram"]
-    bands: Count = 32
-    frames: Count = 32
-    size: Annotated[int, Field(ge=8, le=4096)] | None = None
-
-
-class Rectify(Table):
-    type: Literal["rectify"]
-
-
-class GlobalPool(Table):
-    type: Literal["global-pool"]
-    mean: bool = False
-
-
-class Dense(Table):
-    type: Literal["dense"]
-    units: Count
-    dropout: Fraction = 0
-    constraint: Constraint | None = None
-
-
-type Layer = Annotated[
-    Competitive
-    | MaxPool
-    | Whiten
-    | Graded
-    | Smooth
-    | Tap
-    | Convolution
-    | DenseBlock
-    | Tally
-    | Spectrogram
-    | Rectify
-    | GlobalPool
-    | Dense,
-    Field(discriminator="type"),
-]
-
-
 class Learning(Table):
+    rule: RuleSetting = "shinozaki"
     steps: Natural = 0
     batch: Count = 100
     rate: Rate = 1e-4
@@ -195,52 +62,43 @@ class Tuning(Table):
     competition: Share = 0
 
 
-class Softmax(Table):
+class Softmax(ReadoutSettings):
     type: Literal["softmax"]
     steps: Count
     batch: Count = 100
     rate: Rate = 0.01
     schedule: Literal["constant", "linear", "thirds"] = "constant"
     dropout: Fraction = 0
-    constraint: Constraint = NONE
 
 
-class Backprop(Table):
+class Backprop(ReadoutSettings):
     type: Literal["backprop"]
-    epochs: Width
+    epochs: Positive
     least_steps: Count = 1
     batch: Annotated[int, Field(ge=2)] = 256
     rate: Rate = 0.1
     decay: Rate = 0.1
     smoothing: Fraction = 0.1
-    constraint: Constraint = NONE
 
 
-class Ridge(Table):
-    type: Literal["ridge"]
-    penalty: Width | None = None
-    class_weight: Literal["equal", "balanced"] = "equal"
-    self_training: Natural = 0
-    other_classes: bool = False
-    variance_floor: Width = 0.01
-    constraint: Constraint = NONE
+type Readouts = Annotated[Ridge | Softmax | Backprop, Field(discriminator="type")]
 
 
 class Recipe(Table):
     description: str = ""
     self_sizing: bool = False
-    instead: dict[Literal["signals", "audio", "volumes"], str] = {}
-    constraint: Constraint = NONE
-    members: Annotated[list[list[str]], Field(max_length=100)] = []
+    instead: dict[Literal["signals", "audio", "volumes"], str] = Field(default_factory=dict)
+    constraint: ConstraintSetting = NONE
+    members: list[list[str]] = Field(default_factory=list, max_length=100)
     input: Input = Input()
-    layers: Annotated[list[Layer], Field(max_length=200)]
+    layers: Annotated[list[AnyLayer], Field(max_length=200)]
     learning: Learning = Learning()
     tuning: Tuning | None = None
-    readout: Annotated[Softmax | Ridge | Backprop, Field(discriminator="type")]
+    readout: Readouts
 
     @property
     def backpropagates(self) -> bool:
-        return any(isinstance(layer, Convolution | DenseBlock | Dense) for layer in self.layers)
+        return any(layer.backpropagates for layer in self.layers)
 
     @property
     def features_see_labels(self) -> bool:
@@ -260,7 +118,7 @@ class Recipe(Table):
             raise ValueError("a tally or spectrogram layer must be the first")
         if len(self.layers) > 1 and isinstance(self.layers[0], Tally):
             raise ValueError("a tally layer must be the only one")
-        if self.backpropagates and self.readout.type == "ridge":
+        if self.backpropagates and isinstance(self.readout, SolvedSettings):
             raise ValueError("convolution and dense layers need a softmax or backprop readout")
         if self.tuning and not self.tunable:
             raise ValueError("tuning is for competitive or graded layers, with a ridge or softmax readout")
@@ -271,7 +129,7 @@ class Recipe(Table):
             raise ValueError("an ensemble needs a backprop readout, and fixed sizes")
         if self.input.warps and self.readout.type != "backprop":
             raise ValueError("input.shift, rotate, stretch and elastic need a backprop readout")
-        if self.input.mirror == "validate" and self.readout.type != "ridge":
+        if self.input.mirror == "validate" and not isinstance(self.readout, SolvedSettings):
             raise ValueError('input.mirror = "validate" needs a ridge readout')
         if self.input.mirror != "never" and self.backpropagates and self.readout.type == "softmax":
             raise ValueError("input.mirror needs a competitive network or a backprop readout")

@@ -1,25 +1,29 @@
-"""Pictures of what a run has learned, and its report."""
+"""Draws a run's report and pictures. It computes nothing from the model, and changes nothing."""
 
 from pathlib import Path
 
+from plastica.analysis.findings import Findings
 from plastica.data.job import Job
 from plastica.files import digest
-from plastica.report import page, suggestions
-from plastica.report.findings import Findings, study
-from plastica.training.model import Model
-from plastica.training.runs import LABEL_NEXT, REPORT
-from plastica.training.scoring import Answers
-
-__all__ = ["Findings", "draw", "study"]
+from plastica.model import Model
+from plastica.report import page
+from plastica.report.label_table import write_table
+from plastica.runs.folder import LABEL_NEXT, REPORT
 
 
-def draw(
-    model: Model, folder: Path, job: Job, answers: Answers | None, found: Findings, notes: list[str], group: str | None
-) -> None:
-    """Each file that applies to `model`. `group` is the heading of the table's column of groups."""
-    for name, content in found.pictures.items():
+def pictures(model: Model) -> dict[str, bytes]:
+    """Return the picture files that apply to `model`. Only the process that draws them waits for matplotlib."""
+    from plastica.report import charts
+
+    return charts.pictures(model)
+
+
+def write(folder: Path, model: Model, job: Job, findings: Findings, notes: list[str], group: str | None) -> str | None:
+    """Write the report's files, and return the digest of any label table. `group` is that table's column of groups."""
+    for name, content in findings.pictures.items():
         (folder / name).write_bytes(content)
-    if found.wanted:
-        suggestions.write_table(folder / LABEL_NEXT, found.wanted[0], job.labelled(folder), group)
-        model.notes["label_next"] = digest(folder / LABEL_NEXT)
-    page.write(folder / REPORT, model, job, answers, found, notes)
+    page.write(folder / REPORT, model, job, findings, notes)
+    if not findings.suggested:
+        return None
+    write_table(folder / LABEL_NEXT, findings.suggested[0], job.labelled(folder), group)
+    return digest(folder / LABEL_NEXT)

@@ -6,16 +6,16 @@ import math
 import numpy as np
 from matplotlib.figure import Figure
 
+from plastica.model import Model
 from plastica.nn import CompetitiveConv
 from plastica.report.filters import filters_of, sheet, shown
-from plastica.training.model import Model
-from plastica.training.runs import PICTURES
+from plastica.runs.folder import PICTURES
 
-MOST_LAYERS = 9
+MAX_LAYERS = 9
 
 
 def pictures(model: Model) -> dict[str, bytes]:
-    """Those that apply to `model`, by name."""
+    """Return the files that apply to `model`, by name."""
     files = {}
     for name, figure in zip(PICTURES, (filter_sheet(model), win_shares(model), error_curve(model)), strict=True):
         if figure is not None:
@@ -25,7 +25,7 @@ def pictures(model: Model) -> dict[str, bytes]:
 
 
 def filter_sheet(model: Model) -> Figure | None:
-    layers = list(filters_of(model.network))[:MOST_LAYERS]
+    layers = list(filters_of(model.network))[:MAX_LAYERS]
     if not layers:
         return None
     columns = min(3, len(layers))
@@ -59,8 +59,8 @@ def win_shares(model: Model) -> Figure | None:
 
 
 def error_curve(model: Model) -> Figure | None:
-    """The first entry of each point is what the curve runs along."""
-    if not (curve := model.notes.get("curve")):
+    """Plot the readout's errors against the first entry of each point."""
+    if not (curve := model.history.curve):
         return None
     along, *errors = curve[0]
     figure = Figure(figsize=(7, 4.5))

@@ -11,15 +11,15 @@ from plastica.nn import CompetitiveConv, Whitening, WinTally
 from plastica.nn.supervised import Convolution
 from plastica.report.thumbnails import mosaic, thumbnail
 
-MOST_SHOWN = 144
+MAX_SHOWN = 144
 
 
 def shown(filters: np.ndarray) -> np.ndarray:
-    return filters[: MOST_SHOWN if filters.ndim == 4 else MOST_SHOWN // 4]
+    return filters[: MAX_SHOWN if filters.ndim == 4 else MAX_SHOWN // 4]
 
 
 def sheet(filters: np.ndarray) -> Image.Image:
-    """Zero is grey."""
+    """Return a mosaic of filters, with zero as grey."""
     pooled = filters.shape[1] > 3 and filters.ndim > 3
     filters = (
         np.stack([third.sum(1) for third in np.array_split(shown(filters), 3, 1)], 1) if pooled else shown(filters)
@@ -28,7 +28,7 @@ def sheet(filters: np.ndarray) -> Image.Image:
 
 
 def filters_of(network: nn.Module) -> Iterator[np.ndarray]:
-    """Each convolution's filters. A 1×1 layer behind a whitening is given as the patches that its units match."""
+    """Yield each convolution's filters. A 1×1 layer behind a whitening is given as the patches that its units match."""
     for before, module in pairwise(network.modules()):
         if isinstance(module, WinTally):
             yield module.taps().numpy(force=True)[:, None]

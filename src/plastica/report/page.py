@@ -7,53 +7,49 @@ from typing import Any
 import jinja2
 import numpy as np
 
+from plastica.analysis import units
+from plastica.analysis.comparison import Comparison
+from plastica.analysis.findings import Findings
 from plastica.data import Dataset
 from plastica.data.job import Job
-from plastica.report import units
-from plastica.report.comparison import Comparison, affordable
+from plastica.evaluation.predictions import Predictions
+from plastica.model import Model
 from plastica.report.filters import filters_of, sheet
-from plastica.report.findings import Findings
-from plastica.report.thumbnails import COLOURS, address, mosaic, thumbnail
-from plastica.training.model import Model
-from plastica.training.scoring import Answers
+from plastica.report.thumbnails import COLOURS, data_url, mosaic, thumbnail
 
-MOST_MISTAKES, MOST_CLASSES, MOST_SKIPPED = 24, 20, 50
-ACTIVITY_SAMPLES = 200
+MAX_MISTAKES, MAX_CLASSES, MAX_SKIPPED = 24, 20, 50
 
 
-def write(path: Path, model: Model, job: Job, answers: Answers | None, found: Findings, notes: list[str]) -> None:
-    comparison, wanted = found.comparison, found.wanted
-    largest = max([job.labelled(path), *filter(None, [job.unlabelled])], key=len)
-    count = min(ACTIVITY_SAMPLES, affordable(model, 0) // 2)
-    samples = largest.samples[np.sort(np.random.default_rng(model.seed).permutation(len(largest))[:count])]
-    classifies, layers = model.task == "classification", list(filters_of(model.network))
-    measure = "r2" if model.task == "regression" else "balanced_accuracy"
+def write(path: Path, model: Model, job: Job, findings: Findings, notes: list[str]) -> None:
+    comparison, suggested, predictions = findings.comparison, findings.suggested, findings.predictions
+    classifies, layers = model.task.name == "classification", list(filters_of(model.network))
+    measure = "r2" if model.task.name == "regression" else "balanced_accuracy"
     content = {
         "model": model,
         "job": job,
         "notes": notes,
-        "skipped": list(job.skipped)[:MOST_SKIPPED],
-        "answers": answers,
-        "scores": answers.scores() if answers else None,
+        "skipped": list(job.skipped)[:MAX_SKIPPED],
+        "predictions": predictions,
+        "scores": predictions.scores if predictions else None,
         "measure": measure,
         "comparison": comparison,
         "curves": _curves(comparison, measure),
-        "confusion": _confusion(model, answers) if answers and classifies else None,
-        "scatter": _scatter(answers) if answers and model.task == "regression" else None,
-        "mistakes": _mistakes(model, answers) if answers else [],
-        "filters": [(len(filters), address(sheet(filters))) for filters in layers[:4]],
+        "confusion": _confusion(model, predictions) if predictions and classifies else None,
+        "scatter": _scatter(predictions) if predictions and model.task.name == "regression" else None,
+        "mistakes": _mistakes(model, predictions) if predictions else [],
+        "filters": [(len(filters), data_url(sheet(filters))) for filters in layers[:4]],
         "patches": [
             (
                 unit,
-                address(thumbnail(layers[0][unit], signed=True)),
-                address(mosaic([thumbnail(patch, signed=True) for patch in won], units.PATCHES_SHOWN)),
+                data_url(thumbnail(layers[0][unit], signed=True)),
+                data_url(mosaic([thumbnail(patch, signed=True) for patch in won], units.PATCHES_SHOWN)),
             )
-            for unit, won in units.won_patches(model, samples).items()
+            for unit, won in findings.won_patches.items()
         ],
-        "activity": units.activity(model, samples),
-        "map": _map(model, found.mapped, found.places) if len(found.places) else [],
-        "wanted": [_card(wanted[0], row, _guess(model, wanted[1][row])) for row in range(len(wanted[0]))]
-        if wanted
+        "activity": findings.activity,
+        "map": _map(model, findings.mapped, findings.coordinates) if len(findings.coordinates) else [],
+        "suggested": [_card(suggested[0], row, _guess(model, suggested[1][row])) for row in range(len(suggested[0]))]
+        if suggested
         else [],
         "colours": COLOURS,
     }
@@ -65,40 +61,34 @@ def write(path: Path, model: Model, job: Job, answers: Answers | None, found: Fi
 
 
 def _card(data: Dataset, row: int, *lines: str) -> dict[str, Any]:
-    return {"picture": address(thumbnail(data.samples[row])), "name": data.name(row), "lines": lines}
+    return {"picture": data_url(thumbnail(data.samples[row])), "name": data.name(row), "lines": lines}
 
 
 def _guess(model: Model, output: np.ndarray) -> str:
-    if model.task == "classification":
-        return f"{model.classes[output.argmax()]} ({output.max():.0%})"
-    return _truth(model, output > 0.5 if model.task == "multi-label" else output)
+    confidence = model.task.confidence(output)
+    return _truth(model, model.task.decode(output)) + ("" if confidence is None else f" ({confidence:.0%})")
 
 
-def _truth(model: Model, truth: np.ndarray) -> str:
-    if model.task == "regression":
-        return ", ".join(f"{number:.4g}" for number in truth)
-    return ", ".join(map(str, np.atleast_1d(model.classes[truth]))) or "none"
+def _truth(model: Model, target: np.ndarray) -> str:
+    return model.task.text(target) or "none"
 
 
-def _mistakes(model: Model, answers: Answers) -> list[dict[str, Any]]:
-    """The surest first."""
-    truth, outputs = answers.truth, answers.outputs
-    if model.task == "classification":
-        excess = outputs.max(1) - outputs[np.arange(len(truth)), truth]
-    else:
-        excess = abs(outputs - truth).max(1) - 0.5 * (model.task == "multi-label")
-    worst = [row for row in np.argsort(-excess, kind="stable")[:MOST_MISTAKES].tolist() if excess[row] > 0]
+def _mistakes(model: Model, predictions: Predictions) -> list[dict[str, Any]]:
+    """Return cards of the worst mistakes."""
+    truth, outputs = predictions.targets, predictions.outputs
+    excess = model.task.errors(truth, outputs)
+    worst = [row for row in np.argsort(-excess, kind="stable")[:MAX_MISTAKES].tolist() if excess[row] > 0]
     return [
-        _card(answers.data, row, f"is {_truth(model, truth[row])}", f"taken for {_guess(model, outputs[row])}")
+        _card(predictions.data, row, f"is {_truth(model, truth[row])}", f"taken for {_guess(model, outputs[row])}")
         for row in worst
     ]
 
 
-def _confusion(model: Model, answers: Answers) -> dict[str, Any]:
-    """With many classes, those with the most mistakes."""
-    truth, guesses, classes = answers.truth, answers.outputs.argmax(1), len(model.classes)
+def _confusion(model: Model, predictions: Predictions) -> dict[str, Any]:
+    """Return the confusion matrix; of many classes, for those with the most mistakes."""
+    truth, guesses, classes = predictions.targets, predictions.outputs.argmax(1), len(model.classes)
     trouble = np.bincount(np.concatenate([truth[truth != guesses], guesses[truth != guesses]]), minlength=classes)
-    shown = np.sort(np.argsort(-trouble, kind="stable")[:MOST_CLASSES])
+    shown = np.sort(np.argsort(-trouble, kind="stable")[:MAX_CLASSES])
     rows = [(model.classes[place], np.bincount(guesses[truth == place], minlength=classes)) for place in shown]
     return {
         "classes": model.classes[shown],
@@ -110,13 +100,15 @@ def _unit_square(points: np.ndarray, axis: int | None) -> np.ndarray:
     return ((points - points.min(axis)) / np.maximum(np.ptp(points, axis), 1e-30)).round(3)
 
 
-def _scatter(answers: Answers) -> dict[str, Any]:
-    points = np.stack([answers.truth[:, 0], answers.outputs[:, 0]], 1)[:: math.ceil(len(answers.truth) / 1000)]
+def _scatter(predictions: Predictions) -> dict[str, Any]:
+    points = np.stack([predictions.targets[:, 0], predictions.outputs[:, 0]], 1)[
+        :: math.ceil(len(predictions.targets) / 1000)
+    ]
     return {"points": _unit_square(points, None).tolist(), "low": points.min(), "high": points.max()}
 
 
 def _curves(comparison: Comparison, measure: str) -> list[tuple[str, list[tuple[float, int, float]]]]:
-    """For each method: how far along the axis, the number of labels and the score."""
+    """Return each method's points: how far along the axis, the number of labels and the score."""
     return [
         (
             name,
@@ -131,8 +123,8 @@ def _curves(comparison: Comparison, measure: str) -> list[tuple[str, list[tuple[
 
 
 def _map(model: Model, data: Dataset, places: np.ndarray) -> list[tuple[float, float, int, str]]:
-    """Each sample's place, its class if it has one, and its name."""
-    truth = model.encode(data)
+    """Return each sample's coordinates, its class if it has one, and its name."""
+    truth = model.targets(data)
     return [
         (across, down, int(truth[row]) if truth.ndim == 1 else 0, f"{data.name(row)}: {_truth(model, truth[row])}")
         for row, (across, down) in enumerate(_unit_square(places, 0).tolist())

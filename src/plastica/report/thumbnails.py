@@ -12,9 +12,9 @@ COLOURS = "#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#00
 
 
 def thumbnail(sample: np.ndarray, signed: bool = False) -> Image.Image:
-    """8-bit pictures are shown as they are, and others stretched to their own range; `signed` ones with zero as grey.
+    """Return a sample as a picture. 8-bit ones are shown as they are, and others stretched to their own range.
 
-    A volume shows its three middle slices. More than three channels are averaged in thirds.
+    `signed` values have zero as grey. A volume shows its three middle slices, and many channels are averaged in thirds.
     """
     values = sample.astype(np.float32)
     low, high = (0.0, 255.0) if sample.dtype == np.uint8 and sample.ndim > 2 else (np.nanmin(values), np.nanmax(values))
@@ -50,8 +50,8 @@ def mosaic(tiles: list[Image.Image], columns: int | None = None) -> Image.Image:
     return sheet
 
 
-def address(picture: Image.Image) -> str:
-    """The picture itself, as a data URL."""
+def data_url(picture: Image.Image) -> str:
+    """Return the picture as a data URL."""
     picture.thumbnail((1024, 1024))
     picture.save(file := io.BytesIO(), "PNG")
     return "data:image/png;base64," + base64.b64encode(file.getvalue()).decode()

@@ -12,11 +12,12 @@ import torch
 from torch import Tensor
 
 from plastica.data import Dataset
+from plastica.data.storage import slices
 from plastica.errors import InputError
+from plastica.model import Model
 from plastica.progress import track
 from plastica.robustness import attacks, corruptions
-from plastica.robustness.subject import Subject
-from plastica.training.model import Model
+from plastica.robustness.attacked_model import AttackedModel
 
 NOISES, BLURS = (0.02, 0.05, 0.1), (0.5, 1.0, 2.0)
 """Deviations: as shares of the range, and in cells."""
@@ -32,13 +33,13 @@ def measure(
     queries: int = 1000,
     seed: int = 0,
 ) -> dict[str, Any]:
-    """On that many random samples of `data`. An attack may move each value by `epsilon` of the range."""
+    """Return the accuracies on that many random samples of `data`. An attack may move each value by `epsilon`."""
     if not (0 < epsilon <= 1 and samples >= 1 and queries >= 1):
         raise InputError(
             "epsilon is a share of the range, from 0 to 1, and samples and queries are at least 1; mend it"
         )
     data = data.subset(np.sort(np.random.default_rng(seed).permutation(len(data))[:samples]))
-    subject, *others = (Subject(each, data) for each in (model, *surrogates))
+    attacked, *others = (AttackedModel(each, data) for each in (model, *surrogates))
     generator, right = torch.Generator().manual_seed(seed), dict[str, list[Tensor]]()
 
     def forms(x: Tensor, rows: slice) -> Iterator[tuple[str, Tensor]]:
@@ -47,16 +48,16 @@ def measure(
             yield f"noise {deviation}", corruptions.noisy(x, deviation, generator)
         for deviation in BLURS:
             yield f"blur {deviation}", corruptions.blurred(x, deviation)
-        yield "gradient attack", attacks.by_gradient(subject, x, rows, epsilon, generator)
+        yield "gradient attack", attacks.by_gradient(attacked, x, rows, epsilon, generator)
         for number, other in enumerate(others, 1):
             yield f"transfer attack {number}", attacks.by_gradient(other, x, rows, epsilon, generator, transfer=True)
-        yield "search attack", attacks.by_search(subject, x, rows, epsilon, queries, generator)
+        yield "search attack", attacks.by_search(attacked, x, rows, epsilon, queries, generator)
 
-    parts = model.batches(len(data))
+    parts = slices(len(data), model.batch)
     for rows in track(parts, "Attacking", len(parts)):
-        for name, x in forms(subject.values[rows], rows):
-            right.setdefault(name, []).append(subject.margins(x, rows) > 0)
-    survived = {name: torch.cat(own) for name, own in right.items()}
-    every = torch.stack([own for name, own in survived.items() if "attack" in name or name == "clean"]).all(0)
-    shares = {name: int(own.sum()) / len(own) for name, own in (survived | {"every attack": every}).items()}
+        for name, x in forms(attacked.values[rows], rows):
+            right.setdefault(name, []).append(attacked.margins(x, rows) > 0)
+    survived = {name: torch.cat(each) for name, each in right.items()}
+    every = torch.stack([each for name, each in survived.items() if "attack" in name or name == "clean"]).all(0)
+    shares = {name: int(each.sum()) / len(each) for name, each in (survived | {"every attack": every}).items()}
     return {"samples": len(data), "epsilon": epsilon, "accuracies": shares}

@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from plastica.robustness.subject import Subject
+from plastica.robustness.attacked_model import AttackedModel
 
 STEPS, MOMENTUM = 20, 0.75
 FIRST_SHARE = 0.3
@@ -15,38 +15,42 @@ FIRST_SHARE = 0.3
 
 
 def by_gradient(
-    subject: Subject, x: Tensor, rows: slice, epsilon: float, generator: torch.Generator, transfer: bool = False
+    attacked: AttackedModel, x: Tensor, rows: slice, epsilon: float, generator: torch.Generator, transfer: bool = False
 ) -> Tensor:
-    """Projected steps along the gradient's sign, with momentum, from a random start. It gives the step with the lowest
-    margin; or for `transfer` to another model the last one, after raising the cross-entropy."""
+    """Attack by projected steps along the gradient's sign, with momentum, from a random start.
+
+    Return the step with the lowest margin; or for `transfer`, the last one up the cross-entropy.
+    """
     low, high = (x - epsilon).clamp_min(0), (x + epsilon).clamp_max(1)
     trial, direction = low.lerp(high, torch.rand(x.shape, generator=generator).to(x.device)), torch.zeros_like(x)
-    best, lowest, each = x, subject.margins(x, rows), (-1, *[1] * (x.ndim - 1))
+    best, lowest, each = x, attacked.margins(x, rows), (-1, *[1] * (x.ndim - 1))
     for step in range(STEPS):
         with torch.enable_grad():
             if transfer:
-                loss = F.cross_entropy(subject.logits(trial.requires_grad_()), subject.labels[rows], reduction="sum")
+                loss = F.cross_entropy(attacked.logits(trial.requires_grad_()), attacked.labels[rows], reduction="sum")
             else:
-                loss = -subject.margins(trial.requires_grad_(), rows).sum()
+                loss = -attacked.margins(trial.requires_grad_(), rows).sum()
             (slope,) = torch.autograd.grad(loss, trial)
         direction = MOMENTUM * direction + F.normalize(slope.flatten(1), 1, eps=1e-30).view(x.shape)
         trial = (trial.detach() + epsilon * (1 - step / STEPS) / 2 * direction.sign()).clamp(low, high)
         if not transfer:
-            margins = subject.margins(trial, rows)
+            margins = attacked.margins(trial, rows)
             best, lowest = torch.where((margins < lowest).view(each), trial, best), lowest.minimum(margins)
     return trial if transfer else best
 
 
 def by_search(
-    subject: Subject, x: Tensor, rows: slice, epsilon: float, queries: int, generator: torch.Generator
+    attacked: AttackedModel, x: Tensor, rows: slice, epsilon: float, queries: int, generator: torch.Generator
 ) -> Tensor:
-    """The square attack (Andriushchenko et al. 2020), which sees only the scores. It starts from stripes, sets ever
-    smaller random boxes to ±ε, and keeps each change that lowers the margin."""
+    """Attack by the square attack (Andriushchenko et al. 2020), which sees only the scores.
+
+    It starts from stripes, sets ever smaller random boxes to ±ε, and keeps each change that lowers the margin.
+    """
 
     def signs(count: int, *grid: int) -> Tensor:
         return (2.0 * torch.randint(2, (count, x.shape[1], *grid), generator=generator) - 1).to(x.device)
 
-    best, lowest, grid = x.clone(), subject.margins(x, rows), x.shape[2:]
+    best, lowest, grid = x.clone(), attacked.margins(x, rows), x.shape[2:]
     places, change = torch.arange(rows.start, rows.stop, device=x.device), torch.zeros_like(x)
     for query in range(queries):
         if not len(live := (lowest > 0).nonzero()[:, 0]):
@@ -59,7 +63,7 @@ def by_search(
             tried = torch.where(box, torch.where(same, -new, new), change[live])
         else:
             tried = signs(len(live), *[1] * (len(grid) - 1), grid[-1]).expand(-1, *x.shape[1:])
-        margins = subject.margins(trial := (x[live] + epsilon * tried).clamp(0, 1), places[live])
+        margins = attacked.margins(trial := (x[live] + epsilon * tried).clamp(0, 1), places[live])
         better = margins < (lowest[live] if query else math.inf)
         kept = live[better]
         best[kept], lowest[kept], change[kept] = trial[better], margins[better], tried[better]
@@ -67,7 +71,7 @@ def by_search(
 
 
 def _boxes(count: int, grid: torch.Size, reach: float, generator: torch.Generator) -> Tensor:
-    """(count, 1, *grid): a random box in each, whose sides are that share of the grid's."""
+    """Return (count, 1, *grid): a random box in each, whose sides are that share of the grid's."""
     inside = torch.ones(count, 1, *grid, dtype=torch.bool)
     for axis, cells in enumerate(grid):
         side = int(np.clip(round(reach * cells), 1, cells))

@@ -11,7 +11,7 @@ def noisy(x: Tensor, deviation: float, generator: torch.Generator) -> Tensor:
 
 
 def blurred(x: Tensor, deviation: float) -> Tensor:
-    """By a Gaussian, of which only the part inside the sample counts."""
+    """Blur by a Gaussian, of which only the part inside the sample counts."""
     for side in x.shape[2:]:
         cells = torch.arange(side, device=x.device)
         x = x.movedim(2, -1) @ (-(((cells[:, None] - cells) / deviation / math.sqrt(2)) ** 2)).softmax(0)

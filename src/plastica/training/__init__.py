@@ -1,1 +1,1 @@
-"""The training loops, the fitted model and its run folder. Nothing here prints."""
+"""The stages of a fit, the loop that runs them, and the one gradient loop."""

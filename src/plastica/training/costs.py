@@ -7,16 +7,15 @@ from collections.abc import Callable
 import numpy as np
 import torch
 
-from plastica import ranks
+from plastica import distributed
 from plastica.data import Dataset
 from plastica.memory import require
+from plastica.model import Model
 from plastica.nn import Whitening
-from plastica.nn.lessons import stages
-from plastica.readout.self_training import MOST_DIRECTIONS
-from plastica.readout.sums import CHUNK, DUAL_SHARE, PROBE
-from plastica.recipes.schema import Backprop, Ridge
-from plastica.training.model import Model
-from plastica.training.ridge_stage import MIRROR_TRIAL_SAMPLES
+from plastica.nn.learners import learning_phases
+from plastica.readouts.base import SolvedSettings
+from plastica.recipes.schema import Backprop
+from plastica.training.readout import MIRROR_TRIAL_SAMPLES
 
 LIBRARIES = 5e8
 """Bytes, for Python, torch and the rest."""
@@ -25,56 +24,50 @@ FIXED_SECONDS = 12
 
 
 def memory(model: Model, labelled: int, unlabelled: int) -> float:
-    """The bytes beyond the data and the libraries. It is good to a factor of about 1.5."""
+    """Return the bytes beyond the data and the libraries, to a factor of about 1.5."""
     recipe, width, readout = model.recipe, model.width, model.recipe.readout
     cells = math.prod(model.inputs.shape)
-    whitens = len(stages(model.network)) > 1
+    whitens = len(learning_phases(model.network)) > 1
     learning = recipe.learning.batch * cells * (max(recipe.learning.steps, Whitening.batches) if whitens else 1)
     if recipe.tuning:
-        learning = max(learning, 3 * min(recipe.tuning.batch, labelled) * model.values)
-    if not isinstance(readout, Ridge):
+        learning = max(learning, 3 * min(recipe.tuning.batch, labelled) * model.size.values)
+    if not isinstance(readout, SolvedSettings):
         batch = min(readout.batch, labelled) if isinstance(readout, Backprop) else readout.batch
-        values = 4 * model.values / max(1, len(recipe.members)) if recipe.backpropagates else cells + width / 8
+        values = 4 * model.size.values / max(1, len(recipe.members)) if recipe.backpropagates else cells + width / 8
         return 4 * max(learning, batch * values)
     trial = 5 * min(labelled, MIRROR_TRIAL_SAMPLES) * width
-    if labelled <= DUAL_SHARE * width:
-        pool = min(unlabelled, readout.self_training) * (2 * labelled <= unlabelled)
-        solving = 3 * labelled * width + labelled**2 + min(MOST_DIRECTIONS, pool / 8) * (9 * width + pool)
-    else:
-        solving = width**2 + (CHUNK + 3 * PROBE) * width
+    solving = readout.costs(width, labelled, unlabelled)[0]
     return 4 * (max(learning, trial, solving) + min(labelled, model.batch) * (width + 4 * cells))
 
 
 def check_memory(model: Model, labelled: int, unlabelled: int) -> None:
     if model.device.type == "cpu":
         remedy = f"its {model.width:,} features need fewer units (--recipe fast, or --set), or a smaller batch"
-        require(ranks.on_this_machine()[1] * memory(model, labelled, unlabelled), "this fit", remedy)
+        require(distributed.local_rank()[1] * memory(model, labelled, unlabelled), "this fit", remedy)
 
 
 def seconds(model: Model, data: Dataset, labelled: int, unlabelled: int) -> float:
-    """From this machine's pace on one batch and one matrix product. It is good to a factor of about 2."""
+    """Return the time, to a factor of about 2, from that of one batch and one matrix product on this machine."""
     recipe, readout, width = model.recipe, model.recipe.readout, model.width
     batch, matrix = data.samples[np.arange(min(64, model.batch)) % len(data)], torch.ones(1024, 1024)
-    sample = _pace(lambda: model.views_of(batch, False)) / len(batch)
+    sample = _warm_seconds(lambda: model.views(batch, False)) / len(batch)
     views = 1 + (recipe.input.mirror != "never" and len(data.shape) > 2)
-    passes = recipe.learning.steps * recipe.learning.batch * max(1, len(stages(model.network)) / 3)
+    passes = recipe.learning.steps * recipe.learning.batch * max(1, len(learning_phases(model.network)) / 3)
     if tuning := recipe.tuning:
         passes += 5 * max(tuning.epochs * labelled, tuning.least_steps * min(labelled, tuning.batch))
     if isinstance(readout, Backprop):
         passes += 3 * max(readout.epochs * labelled, readout.least_steps * min(labelled, readout.batch))
-    elif isinstance(readout, Ridge):
-        pool = min(unlabelled, readout.self_training) * (2 * labelled <= unlabelled)
+    elif isinstance(readout, SolvedSettings):
+        _, products, pool = readout.costs(width, labelled, unlabelled)
         passes += views * (labelled + pool + min(labelled, 4 * MIRROR_TRIAL_SAMPLES))
-        side = min(labelled, width)
-        products = labelled * width * side / 2 + 1.5 * side**3 + 2 * pool * width * min(MOST_DIRECTIONS, pool / 8)
-        passes += products / len(matrix) ** 3 * _pace(lambda: matrix @ matrix) / sample
+        passes += products / len(matrix) ** 3 * _warm_seconds(lambda: matrix @ matrix) / sample
     else:
         passes += readout.steps * readout.batch * (3 if recipe.backpropagates else 0.2) + views * labelled
     return FIXED_SECONDS + passes * sample
 
 
-def _pace(work: Callable[[], object]) -> float:
-    """The first call may have to compile."""
+def _warm_seconds(work: Callable[[], object]) -> float:
+    """Time a second call of `work`, since the first may have to compile."""
     work()
     started = time.perf_counter()
     work()

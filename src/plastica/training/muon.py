@@ -16,9 +16,9 @@ ITERATIONS = 4
 
 
 def orthogonalised(matrix: Tensor) -> Tensor:
-    """With all singular values brought near 1, by the Newton-Schulz iteration X ← PX, with P = a + bXXᵀ + c(XXᵀ)².
+    """Return `matrix` with all singular values near 1, by the Newton-Schulz iteration X ← (a + bXXᵀ + c(XXᵀ)²) X.
 
-    Filters are much wider than they are many, so the iteration runs on XXᵀ, and X takes the product of the Ps at once.
+    Filters are much wider than they are many, so the iteration runs on XXᵀ, and X takes the product of its factors.
     """
     tall, (a, b, c) = len(matrix) > matrix.shape[1], QUINTIC
     x = (matrix.T if tall else matrix) / matrix.norm().clamp_min(1e-12)
@@ -32,14 +32,14 @@ def orthogonalised(matrix: Tensor) -> Tensor:
 
 
 def direction(gradient: Tensor, state: dict[str, Any]) -> Tensor:
-    """(units, all the rest), with rows of about unit length. `state` keeps the momentum."""
+    """Return a step as (units, all the rest), with rows of about unit length. `state` keeps the momentum."""
     state["momentum"] = gradient.add(state.get("momentum", 0), alpha=MOMENTUM)
     change = orthogonalised(gradient.add(state["momentum"], alpha=MOMENTUM).flatten(1))
     return change.mul_(len(change) ** 0.5 / change.norm().clamp_min(1e-12))
 
 
 class Muon(torch.optim.Optimizer):
-    """A step moves each unit's weights by about `lr` in length; they start at about 1."""
+    """Muon for convolutions. A step moves each unit's weights by about `lr` in length; they start at about 1."""
 
     def __init__(self, weights: Iterable[Tensor], lr: float, decay: float) -> None:
         super().__init__([{"params": list(weights)}], {"lr": lr, "decay": decay})

@@ -40,6 +40,8 @@ def responses(x: Map, weight: Tensor, window: Window, bias: Tensor | None = None
     if isinstance(x, Sparse):
         u = sparse_responses.responses(x, weight, window)
         return u if bias is None else u.add_(bias.view(-1, *[1] * len(x.grid)))
+    if bias is None and min(weight.shape[:2]) >= 64 and winograd.suits(x, weight, window):
+        return winograd.convolve(x, weight, window.padding[0])
     return graded.responses(x, weight, window, bias)
 
 

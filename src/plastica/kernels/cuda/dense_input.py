@@ -15,7 +15,7 @@ from torch import Tensor
 from plastica.kernels.cuda import tiles
 from plastica.kernels.cuda.tiles import claim, response_tile
 from plastica.kernels.reference import NEGLIGIBLE
-from plastica.kernels.transfer import sent
+from plastica.kernels.transfer import to_device
 from plastica.kernels.window import Shape, Smoothing, Window
 
 PATCHES = 64
@@ -117,7 +117,7 @@ def _pooling(smoothing: Smoothing, grid: Shape, height: int, device: torch.devic
     """The (points, positions) weights, and for each run of `height` points the first position and the end."""
     matrix = reduce(np.kron, smoothing.matrices(grid)).astype(np.float32)
     used = (np.flatnonzero(matrix[start : start + height].any(0)) for start in range(0, len(matrix), height))
-    return sent(matrix, device), sent(np.array([(own[0], own[-1] + 1) for own in used], np.int32), device)
+    return to_device(matrix, device), to_device(np.array([(own[0], own[-1] + 1) for own in used], np.int32), device)
 
 
 def rectified_pool(

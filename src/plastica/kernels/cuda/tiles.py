@@ -12,7 +12,7 @@ import triton.language as tl
 from torch import Tensor
 
 from plastica.kernels.geometry import patch_offsets, window_cells
-from plastica.kernels.transfer import sent
+from plastica.kernels.transfer import to_device
 from plastica.kernels.window import Shape, Window
 
 
@@ -36,13 +36,13 @@ def patches_of(x: Tensor, window: Window) -> Patches:
 
 @lru_cache(64)
 def _offsets(channels: int, grid: Shape, window: Window, device: torch.device) -> tuple[Tensor, Tensor]:
-    corners, taps = (sent(table.astype(np.int32), device) for table in patch_offsets(channels, grid, window, True))
+    corners, taps = (to_device(table.astype(np.int32), device) for table in patch_offsets(channels, grid, window, True))
     return corners, taps
 
 
 @lru_cache(64)
 def cells_of(grid: Shape, window: Window, device: torch.device) -> Tensor:
-    return sent(window_cells(grid, window), device)
+    return to_device(window_cells(grid, window), device)
 
 
 def rows_of(weight: Tensor) -> Tensor:

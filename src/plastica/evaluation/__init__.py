@@ -1,0 +1,1 @@
+"""Folds and scores. Nothing here knows how a model is trained."""

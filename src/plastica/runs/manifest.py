@@ -1,0 +1,72 @@
+"""Everything about a model but its weights, as JSON."""
+
+import json
+from collections.abc import Callable
+from importlib.metadata import version
+from typing import Any
+
+import numpy as np
+from safetensors import SafetensorError
+from torch import Tensor
+
+from plastica.errors import InputError
+from plastica.model import Model
+from plastica.model.history import History
+from plastica.recipes.schema import Recipe
+from plastica.serialization import describe, rebuild
+from plastica.tasks import TASKS
+
+FORMAT = 4
+
+
+def dumps(model: Model, history: bool = True) -> str:
+    """Return the manifest. It describes the layers only where the recipe would not build them."""
+    manifest = {
+        "format": FORMAT,
+        "versions": {name: version(name) for name in ("plastica", "torch", "numba", "numpy", "pillow")},
+        "recipe": model.recipe.model_dump(),
+        "seed": model.seed,
+        "shape": model.inputs.shape,
+        "dtype": model.inputs.dtype,
+        "task": model.task.name,
+        "classes": model.classes.tolist(),
+        "mirrored": model.mirrored,
+        "layout": model.layout,
+        "notes": model.history.model_dump(exclude_defaults=True) if history else {},
+    }
+    network = {} if model.follows_recipe else {"network": describe(model.network)}
+    return json.dumps(manifest | network, indent=1 if history else None, default=_refuse)
+
+
+def _refuse(value: Any) -> None:
+    raise InputError(
+        f"the model holds {value!r:.80}, and a run stores no code; use a module or a constraint class in place of a "
+        "function, and remove any hooks"
+    )
+
+
+def loads[Kind: Model](
+    text: str | bytes, weights: Callable[[], dict[str, Tensor]] | None, source: object, kind: type[Kind]
+) -> Kind:
+    """Return the model of a manifest of any released format, with the `weights` if there are any."""
+    try:
+        manifest = rebuild(found) if (found := json.loads(text))["format"] <= FORMAT else None
+        if manifest:
+            recipe = Recipe.model_validate(manifest["recipe"])
+            task = TASKS[manifest.get("task", "classification")](np.array(manifest["classes"]))
+            model = kind(recipe, tuple(manifest["shape"]), task, manifest["seed"], manifest.get("network"))
+            model.mirrored, model.layout = manifest["mirrored"], manifest["layout"]
+            model.history = History(**manifest["notes"])
+            if weights:
+                model.load_state_dict(weights())
+            # Format 1 did not say; there, pictures that reach at most 1 nearly always had 8 bits.
+            model.inputs.dtype = manifest.get("dtype") or model.inputs.stored_type(np.dtype(np.uint8))
+            return model
+    except InputError as error:
+        raise InputError(f"{source}: {error}") from error
+    except (ValueError, KeyError, TypeError, AttributeError, RuntimeError, FileNotFoundError, SafetensorError) as error:
+        cause = str(error).splitlines()[0]
+        raise InputError(f"{source}: the run is damaged ({cause}); copy it again, or fit it again") from error
+    raise InputError(
+        f"{source}: it has format {found['format']}, and this release reads up to {FORMAT}; upgrade plastica"
+    )
