@@ -78,7 +78,7 @@ def test_other_faults_of_shards_are_named(tmp_path):
     with pytest.raises(InputError, match=r"b\.tar/1\.png: it cannot be read"):
         read(pack(tmp_path / "b.tar", {"0.png": png(PICTURES[0]), "1.png": b"junk"}), Target())
     with pytest.raises(InputError, match="share one label"):
-        read(pack(tmp_path / "c.tar", {"0.png": png(PICTURES[0]), "0.mask.png": b"", "0.cls": b"1"}), Target())
+        read(pack(tmp_path / "c.tar", {"0.png": png(PICTURES[0]), "0.depth.png": b"", "0.cls": b"1"}), Target())
 
 
 def test_val_is_scored_where_test_has_no_labels(tmp_path):

@@ -34,7 +34,6 @@ FORMS = {
     "plain": PLAIN.encode(),
     "BOM and CRLF": PLAIN.replace("\n", "\r\n").encode("utf-8-sig"),
     "old Mac": PLAIN.replace("\n", "\r").encode(),
-    "Windows-1252": PLAIN.encode("cp1252"),
     "Excel's Unicode text": text("{name}\t{label}", "file\tlabel").encode("utf-16"),
     "semicolons": text("{name};{label};;", "sep=;\nDatei;Klasse;;").encode(),
     "titles and blank rows": text(
@@ -124,3 +123,78 @@ def test_limits(tmp_path):
 def test_a_recipe_as_windows_saves_it(encoding, tmp_path):
     (tmp_path / "mine.toml").write_text("# réglé à la main\n" + files.text("fast"), encoding, newline="\r\n")
     assert catalogue.load(tmp_path / "mine.toml") == catalogue.load("fast")
+
+
+@pytest.mark.parametrize(
+    ("encoding", "label"), [("cp1252", "été"), ("cp1250", "żółty"), ("cp1251", "брак"), ("gbk", "合格"), ("sjis", "良")]
+)
+def test_a_code_page_is_never_guessed(encoding, label, tmp_path):
+    (table := tmp_path / "table.csv").write_text(f"file,label,note\n1.png,sound,{label}\n", encoding)
+    assert labels(table) == {0: "sound"}
+    with pytest.raises(InputError, match="row 2 is not text in UTF-8"):
+        labels(table, label="note")
+
+
+@pytest.mark.parametrize("label", ["CD4−", "≤3", "°", "µ"])
+def test_utf8_is_taken_as_it_is(label, tmp_path):
+    (table := tmp_path / "table.csv").write_text(f"file,label\n1.png,{label}\n", "utf-8")
+    assert labels(table) == {0: label}
+
+
+NUMBERED = [f"{number}.png" for number in range(6)]
+SHUFFLED = [4, 0, 5, 2, 1, 3]
+
+
+def numbered(path, heading, *columns):
+    path.write_text("\n".join([heading, *(",".join(map(str, row)) for row in zip(*columns, strict=True))]))
+    return path
+
+
+@pytest.mark.parametrize("counter", ["", "Unnamed: 0", "index", "No."])
+@pytest.mark.parametrize("heading", ["id", "specimen"])
+def test_a_count_of_rows_is_not_the_names(counter, heading, tmp_path):
+    table = numbered(tmp_path / "t.csv", f"{counter},{heading},label", range(6), SHUFFLED, "abcdef")
+    assert labels(table, NUMBERED) == dict(zip(SHUFFLED, "abcdef", strict=True))
+
+
+def test_an_index_out_of_order_or_beside_wrong_ids_is_not_the_names(tmp_path):
+    table = numbered(tmp_path / "t.csv", ",specimen,label", SHUFFLED, range(6), "abcdef")
+    assert labels(table, NUMBERED) == dict(enumerate("abcdef"))
+    with pytest.raises(InputError, match="no file in the data"):
+        labels(numbered(table, ",id,label", range(6), range(50, 56), "abcdef"), NUMBERED)
+    assert labels(numbered(table, ",label", range(6), "abcdef"), NUMBERED) == dict(enumerate("abcdef"))
+
+
+def test_two_columns_of_names_must_agree(tmp_path):
+    table = numbered(tmp_path / "t.csv", "before,after,label", SHUFFLED, SHUFFLED[::-1], "abcdef")
+    with pytest.raises(InputError, match="'before' and 'after' both name samples"):
+        labels(table, NUMBERED)
+    assert labels(numbered(table, "before,after,label", SHUFFLED, SHUFFLED, "abcdef"), NUMBERED)[4] == "a"
+    assert labels(numbered(table, "age,file,label", SHUFFLED, range(6), "abcdef"), NUMBERED)[0] == "a"
+
+
+def test_one_column_for_each_class(tmp_path):
+    table = numbered(tmp_path / "t.csv", "image,ok,dent", range(3), ["1.0", "0.0", ""], ["0.0", "1.0", ""])
+    assert labels(table, NUMBERED) == {0: "ok", 1: "dent", 2: ""}
+    with pytest.raises(InputError, match="--label-column"):
+        labels(numbered(table, "image,ok,dent", range(2), [1, 1], [0, 1]), NUMBERED)
+
+
+def test_merged_cells_and_failed_lookups(tmp_path, caplog):
+    book = openpyxl.Workbook()
+    for row in [["file", "label"], [0, "oak"], [1], [2], [3, "#N/A"], [4, "ash"]]:
+        book.active.append(row)
+    book.active.merge_cells("B2:B4")
+    book.save(tmp_path / "t.xlsx")
+    assert list(labels(tmp_path / "t.xlsx", NUMBERED).values()) == ["oak", "oak", "oak", "", "ash"]
+    assert "row 5 has an error" in caplog.text
+
+
+def test_parquet_labels(tmp_path):
+    pyarrow, parquet = pytest.importorskip("pyarrow"), pytest.importorskip("pyarrow.parquet")
+    columns = {"label": ["007", None, "b"], "id": SHUFFLED[:3], "tags": [[1], [], [2]], "__index_level_0__": [1, 2, 3]}
+    parquet.write_table(pyarrow.table(columns), tmp_path / "t.parquet")
+    assert labels(tmp_path / "t.parquet", NUMBERED) == {4: "007", 0: "", 5: "b"}
+    (tmp_path / "t.parquet").write_bytes(b"PAR1")
+    with pytest.raises(InputError, match="as Parquet"):
+        labels(tmp_path / "t.parquet")

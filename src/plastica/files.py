@@ -1,7 +1,9 @@
 """Output that appears whole or not at all."""
 
 import hashlib
+import json
 import os
+import re
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -32,12 +34,10 @@ def staged(target: Path) -> Iterator[Path]:
 
 
 def read_text(path: Path, most_bytes: int) -> str:
-    """UTF-8, UTF-16 or Western Windows text, as editors and spreadsheets save it."""
-    from charset_normalizer import from_bytes
-
+    """Return a file's text, in UTF-8 or UTF-16, with plain line ends. Bytes of any other encoding become U+FFFD."""
     if path.stat().st_size > most_bytes:
         raise InputError(f"{path}: it is past the limit of {most_bytes // 2**20} MiB; check that it is the right file")
-    reading = from_bytes(path.read_bytes(), cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1).best()
-    if reading is None or "\0" in str(reading):
-        raise InputError(f"{path}: it is not text in UTF-8, UTF-16 or Windows-1252; save it as UTF-8")
-    return str(reading)
+    content = path.read_bytes()
+    if "\0" in (text := content.decode(json.detect_encoding(content), "replace")):
+        raise InputError(f"{path}: it is not text; save it as UTF-8")
+    return re.sub(r"\r+\n|\r", "\n", text)

@@ -6,39 +6,39 @@ from contextlib import AbstractContextManager
 from typing import Any, NamedTuple
 
 import numpy as np
-from PIL import Image, UnidentifiedImageError
+from PIL import Image
 
-from plastica.data import pictures, stacks
 from plastica.data.dataset import deepen
+from plastica.data.pixels import resized
+from plastica.data.readers import open_sample
+from plastica.data.sample import Sample, cause
 from plastica.data.storage import measured
+from plastica.data.target import Target
 from plastica.errors import InputError
 
 
 def strictly() -> AbstractContextManager[Any]:
-    """Pillow only warns of a picture past its limit of 89 megapixels; here that is a refusal."""
+    """Turn Pillow's warning of a picture past 89 megapixels into an error."""
     return warnings.catch_warnings(action="error", category=Image.DecompressionBombWarning)
 
 
-def decode(file: str, size: tuple[int, ...], stretch: bool) -> tuple[np.ndarray, tuple[int, ...]]:
-    stack = stacks.opened(file)
-    if len(own := stack.size if stack else ("height", "width")) != len(size):
-        raise ValueError(f"its size is ({', '.join(map(str, own))}), where samples of size {size} are needed")
-    values, original = (
-        (stacks.resized(stack.load(), size, stretch), stack.size) if stack else pictures.decode(file, size, stretch)
-    )
+def decode(file: str, target: Target) -> tuple[np.ndarray, Sample]:
+    """Return a file's values at the target's size, and the opened file."""
+    sample, size = open_sample(file, target), target.size or ()
+    if len(sample.size) != len(size):
+        raise ValueError(f"its size is {sample.size}, where samples of size {size} are needed")
+    values = sample.load()
+    own = sample.measured and (target.full_scale or 1) == 1 and values.dtype.kind == "u"
+    values = resized(values.astype(np.float32) if own else values, size, target.stretch)
+    if target.full_scale == 1 or (sample.measured and target.full_scale):
+        values = values / np.float32(target.full_scale)
     if values.dtype.kind == "f" and not np.isfinite(values).all():
         raise ValueError("it holds NaN or inf")
-    return values, original
-
-
-def cause(error: Exception) -> str:
-    if isinstance(error, UnidentifiedImageError):
-        return "it is empty, or no kind of picture that Pillow knows"
-    return getattr(error, "strerror", None) or str(error) or type(error).__name__
+    return values, sample
 
 
 def common_channels(counts: dict[int, str], wanted: int | None) -> int:
-    """Grey goes with colour, and nothing else mixes. `counts` has a file for each number of channels."""
+    """Return the number of channels for all, given a file for each number. Only grey and colour mix."""
     most = wanted or max(counts, default=1)
     for count, file in counts.items():
         if count != most and (count, most) != (1, 3):
@@ -48,37 +48,42 @@ def common_channels(counts: dict[int, str], wanted: int | None) -> int:
 
 
 class Chunk(NamedTuple):
-    """A file that cannot be read keeps its place, as zeros."""
+    """Decoded files. One that cannot be read keeps its place, as zeros."""
 
     samples: np.ndarray
     known: np.ndarray | None
     """If the chunk is not to be kept: its samples are measured, and `samples` has no rows."""
     faults: dict[str, str]
-    originals: dict[str, Counter[str]]
+    notes: list[tuple[str, str]]
+    """Pairs of a note and its file."""
+    forms: Counter[tuple[tuple[int, ...], int, np.dtype]]
+    """How many files had each size, number of channels and type."""
     counts: dict[int, str]
     """A file for each number of channels."""
+    peak: float
+    """The largest value in a file that is not 8- or 16-bit."""
 
 
-def decode_chunk(files: list[str], size: tuple[int, ...], wanted: int | None, stretch: bool, keep: bool) -> Chunk:
-    found, faults, kinds = {}, {}, Counter[tuple[tuple[int, ...], int, np.dtype]]()
+def decode_chunk(files: list[str], target: Target, keep: bool) -> Chunk:
+    """Decode `files` to one number of channels and one type."""
+    found, faults, notes, forms = {}, {}, [], Counter[Any]()
     with strictly():
         for file in files:
             try:
-                values, original = decode(file, size, stretch)
+                values, sample = decode(file, target)
             # A decoder can fail on a damaged file in any way at all.
             except Exception as error:
                 faults[str(file)] = cause(error)
                 continue
-            kinds[original, len(values), values.dtype] += 1
-            found[file] = values[:1] if wanted == 1 and (values == values[0]).all() else values
-    originals = {"sizes": Counter[str](), "depths": Counter[str]()}
-    for (original, channels, depth), count in kinds.items():
-        originals["sizes"]["×".join(map(str, original[::-1]))] += count
-        originals["depths"][f"{channels} × {depth}"] += count
+            notes += [(text, str(file)) for text in sample.notes]
+            forms[sample.size, len(values), values.dtype] += 1
+            found[file] = values[:1] if target.channels == 1 and (values == values[0]).all() else values
     counts = {len(values): file for file, values in found.items()}
+    peak = max((float(abs(values).max()) for values in found.values() if values.dtype.kind == "f"), default=0)
     dtype = np.result_type(np.uint8, *{values.dtype for values in found.values()})
-    chunk = np.zeros((len(files), common_channels(counts, wanted), *size), dtype)
+    chunk = np.zeros((len(files), common_channels(counts, target.channels), *(target.size or ())), dtype)
     for row, file in zip(chunk, files, strict=True):
         if file in found:
             row[:] = deepen(found[file], dtype)
-    return Chunk(chunk if keep else chunk[:0].copy(), None if keep else measured(chunk), faults, originals, counts)
+    kept, known = (chunk, None) if keep else (chunk[:0].copy(), measured(chunk))
+    return Chunk(kept, known, faults, notes, forms, counts, peak)

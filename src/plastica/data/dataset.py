@@ -18,10 +18,18 @@ from plastica.errors import InputError
 
 COLUMNS = "labels", "names", "splits", "groups", "weights", "recordings", "starts"
 """The fields with an entry for each sample."""
+SPLITS = {
+    **dict.fromkeys(["train", "training"], "train"),
+    **dict.fromkeys(["val", "valid", "validation"], "val"),
+    **dict.fromkeys(["test", "testing"], "test"),
+    **dict.fromkeys(["unlabelled", "unlabeled"], "unlabelled"),
+}
 
 
 @dataclass(frozen=True)
 class Dataset:
+    """Samples of one shape, with what is known of each."""
+
     samples: Samples
     """(samples, channels, *grid), in the source's own number type."""
     labels: np.ndarray | None = None
@@ -45,6 +53,10 @@ class Dataset:
     """The files that could not be read, with the cause."""
     originals: dict[str, Counter[str]] = field(default_factory=dict)
     """How many files had each size and each depth, before they were made alike."""
+    headings: tuple[str, ...] | None = None
+    """The names of the recordings' channels, or of the columns of a table with a signal in each row."""
+    sampling_rate: float | None = None
+    """Of recordings that state one and are not sound, in hertz."""
 
     def __post_init__(self) -> None:
         if not self.samples.size:
@@ -55,7 +67,7 @@ class Dataset:
 
     @property
     def shape(self) -> tuple[int, ...]:
-        """Of one sample."""
+        """The shape of one sample, channels first."""
         return self.samples.shape[1:]
 
     @property
@@ -65,8 +77,7 @@ class Dataset:
 
     @cached_property
     def peak(self) -> float:
-        """The largest magnitude. Every use of the data asks for it first, so this is where NaN is stopped, but for
-        the gaps in a signal."""
+        """The largest magnitude. NaN, other than a gap in a signal, and inf are an error that names the sample."""
         if (known := already_measured(self.samples)) is not None and np.isfinite(known["peak"]).all():
             return float(known["peak"].max())
         peak = 0.0
@@ -119,7 +130,7 @@ class Dataset:
         return np.full(len(self), self.labels is not None)
 
     def fingerprint(self) -> dict[str, Any]:
-        """Changes with any value, label, group or place."""
+        """Return the shape and digests that change with any value, label, group or order."""
         columns = {"values": self.digests, "labels": self.labels, "groups": self.groups}
         texts = {name: repr(column.tolist()).encode() for name, column in columns.items() if column is not None}
         return {"shape": list(self.samples.shape)} | {
@@ -127,7 +138,7 @@ class Dataset:
         }
 
     def subset(self, rows: np.ndarray, samples: Samples | None = None) -> Dataset:
-        """Those places, or where a mask is true. The samples keep their names, also if `samples` replace them."""
+        """Return the samples at `rows`, which are places or a mask. `samples` replace their values."""
         rows = np.flatnonzero(rows) if rows.dtype == bool else rows
         if samples is None and len(rows) == len(self) and (rows == np.arange(len(self))).all():
             return self
@@ -139,17 +150,13 @@ class Dataset:
         return part
 
     def with_numbers(self) -> Dataset:
-        """With its labels as the numbers to predict."""
+        """Return the data with its labels as the numbers to predict."""
         if self.labels is None or (self.labels.ndim > 1 and self.labels.dtype.kind == "f"):
             return self
         cells = self.labels.reshape(len(self), -1)
         if cells.dtype.kind == "U":
-            cells = np.array(
-                [
-                    [_number(cell, f"{self.source}: the label of {self.name(row)}")]
-                    for row, cell in enumerate(self.labels.tolist())
-                ]
-            )
+            places = (f"{self.source}: the label of {self.name(row)}" for row in range(len(self)))
+            cells = np.array(list(map(_number, self.labels.tolist(), places, strict=True)))[:, None]
         return replace(self, labels=cells.astype(np.float64))
 
     def name(self, index: int) -> str:
@@ -165,7 +172,7 @@ def _number(cell: str, place: str) -> float:
     if re.fullmatch(r"[+-]?[1-9]\d{0,2},\d{3}", cell):
         raise InputError(f"{place}, {cell}, could be read two ways; write it with a decimal point and no separators")
     with suppress(ValueError):
-        if not cell or math.isfinite(number := float(cell.replace(",", "."))):
+        if not cell or math.isfinite(number := float(cell.replace(",", ".").replace("−", "-"))):
             return number if cell else math.nan
     raise InputError(f"{place}, {cell!r}, is not a number; mend it, or leave it empty")
 
@@ -178,22 +185,18 @@ def no_labels(source: object) -> InputError:
 
 
 def deepen(values: np.ndarray, dtype: np.dtype) -> np.ndarray:
-    """The same brightness in a wider type: 8- and 16-bit pictures span their type's range, and floats 0 to 1."""
+    """Return the same brightness in a wider type: integers span their type's range, and floats 0 to 1."""
     if values.dtype == dtype or values.dtype not in (np.uint8, np.uint16) or values.ndim < 3:
         return values.astype(dtype, copy=False)
     return (values * ((np.iinfo(dtype).max if dtype.kind == "u" else 1) / np.iinfo(values.dtype).max)).astype(dtype)
 
 
 def alike(parts: Sequence[Dataset]) -> list[Dataset]:
-    """With one shape and number type. Among colour pictures, grey ones become colour, and signals are padded."""
+    """Return the parts with one shape and type: grey becomes colour among colour, and signals are padded."""
     if {len(part.shape) for part in parts} == {2}:
         longest = max(part.shape[1] for part in parts)
-        parts = [
-            part
-            if part.shape[1] == longest
-            else replace(part, samples=mapped(part.samples, partial(padded, length=longest)))
-            for part in parts
-        ]
+        pad = partial(padded, length=longest)
+        parts = [own if own.shape[1] == longest else replace(own, samples=mapped(own.samples, pad)) for own in parts]
     shape, dtype = max(part.shape for part in parts), np.result_type(*(part.samples.dtype for part in parts))
     for part in parts:
         if part.shape != shape and (len(shape) < 3 or (part.shape, shape[0]) != ((1, *shape[1:]), 3)):
@@ -206,15 +209,15 @@ def alike(parts: Sequence[Dataset]) -> list[Dataset]:
     def widen(values: np.ndarray) -> np.ndarray:
         return np.broadcast_to(deepen(values, dtype) if len(shape) > 2 else values.astype(dtype), (len(values), *shape))
 
-    same = [(part.shape, part.samples.dtype) == (shape, dtype) for part in parts]
+    same = shape, dtype
     return [
-        part if kept else replace(part, samples=mapped(part.samples, widen))
-        for part, kept in zip(parts, same, strict=True)
+        own if (own.shape, own.samples.dtype) == same else replace(own, samples=mapped(own.samples, widen))
+        for own in parts
     ]
 
 
 def joined(parts: Sequence[Dataset], source: str | None = None) -> Dataset:
-    """One after another. Where only some have labels or groups, the others get blanks."""
+    """Return the parts one after another. Where only some have labels or groups, the others get blanks."""
     if len(parts) == 1:
         return parts[0]
     columns: Any = {"names": [part.name(row) for part in parts for row in range(len(part))]}
@@ -233,11 +236,12 @@ def joined(parts: Sequence[Dataset], source: str | None = None) -> Dataset:
         )
     skipped = {file: cause for part in parts for file, cause in part.skipped.items()}
     samples = chained([part.samples for part in alike(parts)])
-    return Dataset(samples, source=source or parts[0].source, rate=parts[0].rate, skipped=skipped, **columns)
+    columns |= {name: getattr(parts[0], name) for name in ("rate", "headings", "sampling_rate")}
+    return Dataset(samples, source=source or parts[0].source, skipped=skipped, **columns)
 
 
 def from_splits(splits: dict[str, Dataset], source: str) -> Dataset:
-    """Samples are named by their split and their place in it. "unlabelled" keeps no labels, but blanks."""
+    """Return one data set, whose samples are named by their split and their place in it."""
     parts = [
         replace(part, splits=np.full(len(part), split), names=[f"{split}/{part.name(row)}" for row in range(len(part))])
         for split, part in splits.items()

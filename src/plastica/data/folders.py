@@ -1,86 +1,122 @@
-"""Folders of files. The first level of sub-folders names the classes, or the splits and the next level the classes."""
+"""Folders and archives of files to one data set."""
 
 import os
 import re
-import unicodedata
-from collections.abc import Iterator
+from collections import defaultdict
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
-from plastica.data import pictures, shards, stacks
-from plastica.data.dataset import Dataset
-from plastica.data.decoding import decode_all
-from plastica.data.recordings import SOUNDS, TABLES, read_all, usual_rate
+from plastica.data import roles
+from plastica.data.dataset import SPLITS, Dataset, from_splits, joined
+from plastica.data.decoding import decode_all, usual_size
+from plastica.data.readers import PICTURE, READERS, Reader, reader_for, tar
+from plastica.data.recordings import read_all
 from plastica.data.target import Target
 from plastica.errors import InputError
+from plastica.progress import track
 
-UNDECODABLE = ".heic", ".heif", ".avif", ".jxl", ".dcm", ".dng", ".cr2", ".cr3", ".nef", ".arw", ".czi", ".nd2", ".lif"
-"""Pictures that would otherwise be passed over in silence."""
-OTHER_SOUNDS = ".mp3", ".ogg", ".aiff", ".aif", ".m4a"
-"""Read where libsndfile can, and else listed as unreadable."""
-LITTER = {"__MACOSX", "@eaDir", "$RECYCLE.BIN"}
-SPLITS = {
-    **dict.fromkeys(["train", "training"], "train"),
-    **dict.fromkeys(["val", "valid", "validation"], "val"),
-    **dict.fromkeys(["test", "testing"], "test"),
-    **dict.fromkeys(["unlabelled", "unlabeled"], "unlabelled"),
-}
+type Roles = dict[str, tuple[str, str]]
+"""The class and the split of each sample, by name."""
 
 
 def read_folder(folder: Path, target: Target) -> Dataset:
-    """Its pictures and volumes; or if it has none, or the run was fitted on signals, its sounds; or else its tables.
-    Archives are read only where they outnumber all those."""
-    kinds = [(*pictures.suffixes(), *stacks.NIFTI, *UNDECODABLE), (*SOUNDS, *OTHER_SOUNDS), TABLES, shards.SUFFIXES]
-    kinds = kinds[len(target.size or ()) == 1 :]
-    every = sorted(_names(folder, sum(kinds, ())))
-    *media, tables, archives = ([name for name in every if name.lower().endswith(suffixes)] for suffixes in kinds)
-    # A cover picture does not make a folder of sounds one of pictures, nor a table of labels one of tables.
-    names = max(media, key=len) or [name for name in tables if (folder / name).resolve() != target.table]
-    if len(archives) > len(names):
-        return read_shards(folder, archives, target, str(folder))
-    if not names:
-        raise InputError(f"{folder}: it holds no samples; give a folder of pictures, volumes, WAV, FLAC or CSV files")
-    return read_files([f"{folder}{os.sep}{name}" for name in names], names, target, str(folder), *_roles(names))
+    """Read a benchmark's files as its splits, or else the kind of samples that the folder has most of."""
+    names = sorted(entry.name for entry in folder.iterdir() if not roles.is_litter(entry.name))
+    for reader in READERS:
+        splits = reader.splits(folder, names) if reader.splits else {}
+        if splits.get("train") and (data := _read_splits(folder, splits, target)):
+            return data
+    kind, files = roles.choose_samples(roles.walk(str(folder), faults := dict[str, str]()), target, str(folder))
+    if not files:
+        remedy = "give a folder of pictures, volumes, sounds or recordings, of the run's kind if there is a run"
+        raise unreadable(faults) if faults else InputError(f"{folder}: it holds no samples; {remedy}")
+    data = read_archives(files, target, str(folder)) if kind == "archives" else read_files(files, target, str(folder))
+    return replace(data, skipped=faults | data.skipped)
 
 
-def read_shards(folder: Path, archives: list[str], target: Target, source: str) -> Dataset:
-    """Labels come from `.cls` members, or else from the folders inside. Splits come from the archives' names, or else
-    from those folders."""
-    if not (entries := shards.index(folder, archives, (*pictures.suffixes(), *UNDECODABLE), LITTER)):
-        raise InputError(f"{source}: its archives hold no pictures; unpack them, or give shards of pictures")
-    files, owners, names, written = zip(*entries, strict=True)
-    labels, splits = _roles(list(names))
-    named = {name: {SPLITS[word] for word in re.findall("[a-z]+", name.lower()) if word in SPLITS} for name in archives}
-    if source == str(folder) and all(len(words) == 1 for words in named.values()):
-        splits = np.array([min(named[owner]) for owner in owners])
-    within = [f"{owner}/{name}" for owner, name in zip(owners, names, strict=True)] if source == str(folder) else names
-    return read_files(list(files), list(within), target, source, np.array(written) if any(written) else labels, splits)
+def _read_splits(folder: Path, splits: dict[str, list[str]], target: Target) -> Dataset | None:
+    found = {}
+    for split, names in splits.items():
+        reads = [(reader_for(name) or PICTURE).read for name in names]
+        parts = [
+            data for read, name in zip(reads, names, strict=True) if read and (data := read(folder / name, target))
+        ]
+        if parts:
+            found[split] = parts[0] if len(parts) == 1 else replace(joined(parts), names=None)
+            target = replace(target, headings=target.headings or parts[0].headings)
+    return from_splits(found, str(folder)) if "train" in found else None
 
 
-def read_files(
-    files: list[str],
-    names: list[str],
-    target: Target,
-    source: str,
-    labels: np.ndarray | None = None,
-    splits: np.ndarray | None = None,
-) -> Dataset:
-    first = files[0].lower()
-    rate = usual_rate(files, target) if first.endswith((*SOUNDS, *OTHER_SOUNDS)) else None
-    samples, faults, originals = (
-        read_all(files, rate, target.channels) if rate or first.endswith(TABLES) else decode_all(files, target)
+def read_archives(archives: dict[str, str], target: Target, source: str) -> Dataset:
+    """Read tar files, given by the name that their members' names start with.
+
+    Labels come from `.cls` members, and splits from the archives' names; or else both from the folders inside.
+    """
+    files, written = dict[str, str](), {}
+    for shard, path in track(archives.items(), "Listing archives", len(archives)):
+        members, written[shard] = tar.list_members(path, roles.is_litter)
+        files |= {f"{shard}/{name}".lstrip("/"): part for name, part in members.items()}
+    kind, files = roles.choose_samples(files, target, source)
+    if kind not in ("pictures", "sounds"):
+        raise InputError(f"{source}: its archives hold no pictures or sounds; unpack them")
+    shards = {path: shard for shard, path in archives.items()}
+    places = {name: (shards[file.archive[0]], file.path) for name, file in files.items()}  # type: ignore[attr-defined]
+    # `tar cf pics.tar pics` puts everything in one folder, which is no class.
+    common = os.path.commonprefix([inner.split("/")[:-1] for _, inner in places.values()])  # noqa: RUF071
+    depth = next((place for place, name in enumerate(common) if name.lower() in SPLITS), len(common))
+    found = roles.classes_and_splits((inner.split("/", depth)[-1] for _, inner in places.values()), source)
+    named = {
+        shard: {SPLITS[word] for word in re.findall("[a-z]+", shard.lower()) if word in SPLITS} for shard in archives
+    }
+    by_shard, labelled = all(len(words) == 1 for words in named.values()), any(written.values())
+    given, owners = dict[str, tuple[str, str]](), dict[tuple[str, str], str]()
+    for name, (shard, inner) in places.items():
+        if (key := tar.key(inner)) in written[shard] and (other := owners.setdefault((shard, key), inner)) != inner:
+            raise InputError(f"{archives[shard]}: {other} and {inner} share one label; keep one for each sample")
+        if role := found.get(inner.split("/", depth)[-1]):
+            given[name] = (
+                written[shard].get(key, "") if labelled else role[0],
+                min(named[shard]) if by_shard else role[1],
+            )
+    return read_files({name: files[name] for name in given}, target, source, given)
+
+
+def read_files(files: dict[str, str], target: Target, source: str, given: Roles | None = None) -> Dataset:
+    """Read files of one kind, given by name. Their folders give their classes and splits, unless those are `given`."""
+    readers = defaultdict[Reader, dict[str, str]](dict)
+    for name, file in files.items():
+        readers[reader_for(file) or PICTURE][name] = file
+    kind = next(iter(readers)).kind
+    found = [reader.find(own, target) if reader.find else own for reader, own in readers.items()]
+    samples = dict(sorted(pair for own in found for pair in own.items()))
+    if given is None:
+        known = roles.classes_and_splits(samples, source)
+    else:
+        known = {name: given.get(name) or given.get(name.rpartition("#")[0], ("", "")) for name in samples}
+    paths = [samples[name] for name in known]
+    if not paths:
+        raise InputError(f"{source}: it is part of a sample that starts in another file; give their folder")
+    size = target.size or (usual_size(paths, target) if kind in ("pictures", "arrays") else (1,))
+    signals = kind != "pictures" and (kind != "arrays" or len(size) == 1)
+    values, notes, fields = (
+        read_all(paths, target, kind == "sounds") if signals else decode_all(paths, replace(target, size=size))
     )
-    if len(faults) == len(files):
-        raise unreadable(faults)
-    good = [place for place, file in enumerate(files) if file not in faults]
-    labels, splits = (None if column is None else column[good] for column in (labels, splits))
-    names = [names[place] for place in good]
-    return Dataset(samples, labels, names, source, splits, rate=rate, skipped=faults, originals=originals)
+    if not (kept := [name for name in known if samples[name] not in fields["skipped"]]):
+        raise unreadable(fields["skipped"])
+    told = defaultdict[str, list[str]](list)
+    for text, file in notes:
+        told[text].append(Path(file).name)
+    for text, own in list(told.items())[:20]:
+        roles.tell(source, own, text)
+    columns = zip(*((*known[name], getattr(samples[name], "group", "")) for name in kept), strict=True)
+    labels, splits, groups = (np.array(column) if any(column) else None for column in columns)
+    return Dataset(values, labels, kept, source, splits, groups, **fields)
 
 
 def unreadable(faults: dict[str, str]) -> InputError:
-    """Every file is listed."""
+    """Return the error that lists every file with its cause."""
     (file, cause), *others = faults.items()
     if not others:
         return InputError(f"{file}: it cannot be read ({cause}); replace or remove it, or pass --skip-bad")
@@ -88,33 +124,3 @@ def unreadable(faults: dict[str, str]) -> InputError:
     for file, cause in faults.items():
         error.add_note(f"{file}: {cause}")
     return error
-
-
-def _roles(names: list[str]) -> tuple[np.ndarray | None, np.ndarray | None]:
-    """Each file's class and split. One outside every class folder, or in unlabelled/, has no label."""
-    folders = [name.split("/")[:-1] for name in names]
-    tops = {SPLITS.get(own[0].lower()) for own in folders if own}
-    splits = None
-    if None not in tops and tops - {"unlabelled"}:
-        splits = np.array([SPLITS[own[0].lower()] if own else "unlabelled" for own in folders])
-        folders = [own[1:] for own in folders]
-    classes = [own[0] if own and SPLITS.get(own[0].lower()) != "unlabelled" else "" for own in folders]
-    return np.array([unicodedata.normalize("NFC", name) for name in classes]) if any(classes) else None, splits
-
-
-def _names(
-    folder: Path, suffixes: tuple[str, ...], prefix: str = "", outer: frozenset[Path] = frozenset()
-) -> Iterator[str]:
-    if (real := folder.resolve()) in outer:
-        return
-    entries = list(os.scandir(folder))
-    # A run that was moved among the data has pictures of its own.
-    if prefix and {"run.json", "weights.safetensors"} <= {entry.name for entry in entries}:
-        return
-    for entry in entries:
-        if entry.name.startswith(".") or entry.name in LITTER:
-            continue
-        if entry.is_dir():
-            yield from _names(Path(entry.path), suffixes, f"{prefix}{entry.name}/", outer | {real})
-        elif entry.name.lower().endswith(suffixes):
-            yield prefix + entry.name

@@ -20,6 +20,8 @@ from plastica.progress import note
 
 @dataclass(frozen=True)
 class Job:
+    """The labelled, unlabelled and test data of one fit."""
+
     training: Dataset | None
     unlabelled: Dataset | None
     test: Dataset | None
@@ -36,15 +38,10 @@ class Job:
         return self.training
 
     def leaks(self) -> list[np.ndarray]:
-        """For the training and the unlabelled data, which samples are also in the test data, or in one of its
-        groups."""
+        """Return masks of the labelled and unlabelled samples that are in the test data, or in one of its groups."""
         masks = []
         for data in self.training, self.unlabelled:
-            mask = (
-                np.isin(data.identities, self.test.identities)
-                if data and self.test
-                else np.zeros(len(data or ()), bool)
-            )
+            mask = np.isin(data.identities if data else [], self.test.identities if self.test else [])
             if data and self.test and data.groups is not None and self.test.groups is not None:
                 mask |= np.isin(data.groups, self.test.groups[self.test.groups != ""])
             masks.append(mask)
@@ -57,8 +54,7 @@ class Job:
         labels = self.training.required_labels()
         if labelled.all() or (labels.dtype.kind in "Ui" and len(set(labels[~labelled])) < len(set(labels))):
             note(
-                "the test data holds whole classes of the training data itself, "
-                "so its accuracy says nothing about new samples"
+                "the test data holds whole classes of the training data, so its accuracy says nothing about new samples"
             )
             return self
         note(
@@ -69,19 +65,19 @@ class Job:
 
 
 def gather(sources: Sources, target: Target, cut: Callable[[Dataset], Dataset] = lambda data: data) -> Job:
-    """A data set's own train, test and unlabelled splits serve as such; its val split is the test if there is none.
+    """Read all the sources, and sort their samples by role. `cut` makes windows of long recordings.
 
-    `cut` makes windows of long recordings.
+    A data set's own train, test and unlabelled splits serve as such; its val split is the test if there is none.
     """
     target = replace(target, table=sources.labels and sources.labels.resolve())
     main = read(sources.data, target, skip_bad=True)
-    like = replace(target, size=main.shape[1:], rate=main.rate)
+    like = replace(target, size=main.shape[1:], rate=main.rate, sampling_rate=main.sampling_rate)
+    like = replace(like, headings=target.headings or main.headings)
     parts = {"data": main} | {
         role: read(path, like, skip_bad=True) for role in ("test", "unlabelled") if (path := getattr(sources, role))
     }
-    if not sources.skip_bad and (
-        faults := {file: cause for part in parts.values() for file, cause in part.skipped.items()}
-    ):
+    faults = {file: cause for part in parts.values() for file, cause in part.skipped.items()}
+    if faults and not sources.skip_bad:
         raise folders.unreadable(faults)
     skipped = {
         f"{part.root}/{os.path.relpath(file, part.source)}": cause
@@ -116,7 +112,7 @@ def gather(sources: Sources, target: Target, cut: Callable[[Dataset], Dataset] =
 
 
 def held_out(data: Dataset, split: str | None = None) -> Dataset:
-    """That split of data that has splits; by default the test split, or the val split if only that has labels."""
+    """Return one split of the data: by default the test split, or the val split if only that has labels."""
     present = [] if data.splits is None else np.unique(data.splits).tolist()
     if split and split not in present:
         raise InputError(f"{data.source}: it has no {split} split; leave out --split, or choose from {present}")

@@ -21,12 +21,12 @@ def _stem(parts: Parts) -> Parts:
 
 
 def _number(parts: Parts) -> Parts:
-    """Spreadsheets drop the zeros of 007, and tables of numbers write 7.0."""
+    """Return the path with 007 and 7.0 as 7, as spreadsheets change them."""
     return (*parts[:-1], re.sub(r"^0*(\d+)(\.0)?$", r"\1", parts[-1]))
 
 
 class _Index:
-    """`stored` spells the samples' paths, and `typed` the rows'."""
+    """Looks names up in one spelling: `stored` spells the samples' paths, and `typed` the rows'."""
 
     def __init__(
         self, samples: Sequence[tuple[str, str]], stored: Callable[[Parts], Parts], typed: Callable[[Parts], Parts]
@@ -35,7 +35,7 @@ class _Index:
 
     @cached_property
     def _tables(self) -> tuple[dict[Parts, list[int]], dict[Parts, list[int]]]:
-        """By name within the data, and by every other end of the path."""
+        """The places by name within the data, and by every other end of the path."""
         names: dict[Parts, list[int]] = {}
         ends: dict[Parts, list[int]] = {}
         for place, (root, name) in enumerate(self.samples):
@@ -64,7 +64,7 @@ class _Index:
 
 
 class Matcher:
-    """`samples` are pairs of the data's own name and a sample's name within it. Earlier data wins a tie."""
+    """Finds `samples`, which are pairs of the data's own name and a name within it. Earlier data wins a tie."""
 
     def __init__(self, samples: Sequence[tuple[str, str]]) -> None:
         spellings = [
@@ -76,6 +76,6 @@ class Matcher:
         self.indices = [_Index(samples, *spelling) for spelling in spellings]  # type: ignore[arg-type]
 
     def find(self, name: str) -> list[int]:
-        """The places that fit best: none, one, or several if the name is ambiguous."""
+        """Return the places that fit best: none, one, or several if the name is ambiguous."""
         parts = _parts(name)
         return next(filter(None, (index.find(parts) for index in self.indices)), []) if parts else []

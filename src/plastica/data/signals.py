@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from fractions import Fraction
 from itertools import pairwise
 
 import numpy as np
@@ -26,32 +27,39 @@ class Ragged(Lazy):
         super().__init__(len(rows), fetch)
 
 
+def resampled(values: np.ndarray, rate: float | None, wanted: float | None, sound: bool = False) -> np.ndarray:
+    """Return `values` with the last axis at the `wanted` rate, if both are known. Sound is silent beyond its ends."""
+    if not rate or not wanted or rate == wanted:
+        return values
+    from scipy.signal import resample_poly
+
+    ratio = Fraction(wanted / rate).limit_denominator(10**6)
+    return resample_poly(values, *ratio.as_integer_ratio(), axis=-1, padtype="constant" if sound else "line")
+
+
 def _length(signal: np.ndarray) -> int:
-    """Up to the last value in any channel."""
+    """Return the length up to the last value in any channel."""
     return signal.shape[1] - int((~np.isnan(signal)).any(0)[::-1].argmax())
 
 
 def filled(batch: np.ndarray, padded: bool, usual: Sequence[float] | np.ndarray | None = None) -> np.ndarray:
-    """With straight lines across the gaps, and a channel's first and last values held. Where `padded`, a signal's end
-    stays NaN. A channel with no values at all takes its `usual` one, or zero."""
+    """Return `batch` with straight lines across its gaps, and each channel's first and last values held.
+
+    Where `padded`, a signal's end stays NaN. A channel with no values at all takes its `usual` one, or zero.
+    """
     if batch.dtype.kind != "f" or not (missing := np.isnan(batch)).any():
         return batch
     ends = np.array([_length(signal) if padded else batch.shape[2] for signal in batch])
     batch = batch.copy()
     for row, channel in np.argwhere((missing & (np.arange(batch.shape[2]) < ends[:, None, None])).any(2)):
         known, line = np.flatnonzero(~missing[row, channel]), batch[row, channel, : ends[row]]
-        line[:] = (
-            np.interp(np.arange(len(line)), known, line[known])
-            if len(known)
-            else 0
-            if usual is None
-            else usual[channel]
-        )
+        level = 0 if usual is None else usual[channel]
+        line[:] = np.interp(np.arange(len(line)), known, line[known]) if len(known) else level
     return batch
 
 
 def trimmed(parts: list[Dataset]) -> list[Dataset]:
-    """Without the padding that none of them needs, so that the length of other data decides nothing."""
+    """Return the parts without the padding that none of them needs, so that other data's length decides nothing."""
     if len(parts[0].shape) != 2:
         return parts
     longest = max(
@@ -67,7 +75,7 @@ def _recordings(samples: Samples) -> Sequence[np.ndarray]:
 
 
 def windows(data: Dataset, window: float | None, rate: int | None) -> Dataset:
-    """Each recording longer than `window`, in seconds if there is a `rate`, is cut into equal windows within it.
+    """Cut each recording longer than `window`, in seconds if there is a `rate`, into equal windows.
 
     Windows keep their recording's name and label. One that is all gap is left out.
     """
@@ -90,7 +98,7 @@ def windows(data: Dataset, window: float | None, rate: int | None) -> Dataset:
 
 
 def by_recording(data: Dataset, outputs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The place of each recording's first window, and the mean of its windows' `outputs`."""
+    """Return the place of each recording's first window, and the mean of its windows' `outputs`."""
     if data.recordings is None:
         return np.arange(len(data)), outputs
     firsts = data.firsts

@@ -1,4 +1,4 @@
-"""The command line's arguments about data."""
+"""Where a command's data and labels are."""
 
 import os
 from dataclasses import dataclass, field
@@ -13,6 +13,8 @@ PATHS = "data", "test", "unlabelled", "labels"
 
 @dataclass(frozen=True)
 class Sources:
+    """The files and folders that the user named."""
+
     data: Path
     test: Path | None = None
     unlabelled: Path | None = None
@@ -27,7 +29,7 @@ class Sources:
         return [path for path in (self.data, self.test, self.unlabelled) if path]
 
     def record(self, run: Path) -> dict[str, Any]:
-        """As JSON. Paths start from the `run`, so they hold when both are moved, and tell little of the machine."""
+        """Return them for JSON, with paths that start from the `run`, so that they hold when both are moved."""
         paths = {name: path.resolve() for name in PATHS if (path := getattr(self, name))}
         near = {
             name: os.path.relpath(path, run.resolve())

@@ -66,7 +66,7 @@ type Samples = np.ndarray | Lazy
 
 
 def allocate(shape: tuple[int, ...], dtype: npt.DTypeLike) -> np.ndarray | Stored:
-    """Rows to fill. Many of them live in a nameless temporary file, which goes when they do."""
+    """Return rows to fill: in memory, or if they are many, in a nameless temporary file."""
     if math.prod(shape) * np.dtype(dtype).itemsize <= MOST_BYTES_IN_MEMORY:
         return np.empty(shape, dtype)
     return Stored(tempfile.TemporaryFile(), shape, dtype)
@@ -77,7 +77,7 @@ def mapped(samples: Samples, change: Callable[[np.ndarray], np.ndarray]) -> Lazy
 
 
 def selected(samples: Samples, places: np.ndarray) -> Samples:
-    """Those rows, copied only if they are small."""
+    """Return those rows, copied only if they are small."""
     if len(places) * math.prod(samples.shape[1:]) <= SPAN_VALUES:
         return samples[places]
     known = already_measured(samples)
@@ -85,7 +85,7 @@ def selected(samples: Samples, places: np.ndarray) -> Samples:
 
 
 def chained(parts: Sequence[Samples]) -> Samples:
-    """One after another. They must share their shape and type."""
+    """Return the parts one after another. They must share their shape and type."""
     starts = np.cumsum([0, *map(len, parts)])
 
     def fetch(rows: np.ndarray) -> np.ndarray:
@@ -101,21 +101,20 @@ def chained(parts: Sequence[Samples]) -> Samples:
 
 
 def padded(signals: np.ndarray, length: int) -> np.ndarray:
-    """With NaN at the end of the last axis."""
+    """Return the signals at that length, with NaN at the end."""
     if not (room := length - signals.shape[-1]):
         return signals
-    return np.pad(
-        signals.astype(np.result_type(signals, np.float32)), [(0, 0), (0, 0), (0, room)], constant_values=np.nan
-    )
+    signals = signals.astype(np.result_type(signals, np.float32))
+    return np.pad(signals, [(0, 0), (0, 0), (0, room)], constant_values=np.nan)
 
 
 def slices(count: int, size: int) -> list[slice]:
-    """`range(count)` in runs of `size`."""
+    """Return `range(count)` in runs of `size`."""
     return [slice(start, min(start + size, count)) for start in range(0, count, size)]
 
 
 def spans(samples: Samples) -> list[slice]:
-    """Runs of rows, each a few megabytes."""
+    """Return runs of rows, each a few megabytes."""
     return slices(len(samples), max(1, SPAN_VALUES // math.prod(samples.shape[1:])))
 
 
@@ -124,7 +123,7 @@ def already_measured(samples: Samples) -> np.ndarray | None:
 
 
 def measured(samples: Samples) -> np.ndarray:
-    """Each row's `digest`, which only its exact duplicates share, and its largest magnitude, `peak`."""
+    """Return each row's `digest`, which only its exact duplicates share, and its largest magnitude, `peak`."""
     if (known := already_measured(samples)) is not None:
         return known
     found = np.empty(len(samples), [("digest", np.int64), ("peak", np.float64)])

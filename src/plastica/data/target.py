@@ -6,7 +6,7 @@ from pathlib import Path
 
 @dataclass(frozen=True)
 class Target:
-    """The shape that samples are brought to. What is not given follows the data."""
+    """The form that samples are brought to. What is not given follows the data."""
 
     size: tuple[int, ...] | None = None
     """(height, width), or one or three sizes for signals and volumes."""
@@ -20,7 +20,14 @@ class Target:
     """The table of labels, which is no sample even if it lies among them."""
     stretch: bool = False
     """Whether pictures are resized whole, and never cropped. A size that is not given then makes voxels about cubic."""
+    headings: tuple[str, ...] | None = None
+    """The names of a recording's channels, which are then chosen and ordered by name."""
+    sampling_rate: float | None = None
+    """Of recordings that state one and are not sound, in hertz."""
+    full_scale: int | None = None
+    """The stored value that the run takes for 1. With 1, even 8- and 16-bit pictures keep their own values."""
 
 
 def kind_of(shape: tuple[int, ...], rate: int | None = None) -> str:
+    """Return "audio", "signals", "pictures" or "volumes" for a sample's shape, channels first."""
     return "audio" if rate else {2: "signals", 4: "volumes"}.get(len(shape), "pictures")

@@ -10,26 +10,42 @@ from typing import IO
 import numpy as np
 from numpy.lib import format as npy
 
-from plastica.data.dataset import Dataset, from_splits
-from plastica.data.folders import SPLITS
-from plastica.data.layouts import arrange, layout_for
+from plastica.data.dataset import SPLITS, Dataset, from_splits
+from plastica.data.layouts import arrange, layout_for, sample_axes
+from plastica.data.sample import MOST_VALUES, Sample, check_size
 from plastica.data.storage import Samples, Stored, allocate, mapped, spans
 from plastica.data.target import Target
 from plastica.errors import InputError
 from plastica.memory import require
 from plastica.progress import note
 
-SAMPLE_WORDS, LABEL_WORDS = {"x", "images", "data", "samples", "signals", "volumes"}, {"y", "labels", "targets"}
+SAMPLE_WORDS = {"x", "image", "images", "data", "sample", "samples", "signal", "signals", "volume", "volumes"}
+LABEL_WORDS = {"y", "label", "labels", "target", "targets", "class"}
 MOST_UNPACKED_BYTES = 2**36
-MOST_SAMPLE_VALUES = 2**28
 DAMAGED = ValueError, EOFError, zipfile.BadZipFile, zlib.error, NotImplementedError, RuntimeError
 
 
-def read_npy(path: Path, target: Target) -> Dataset:
-    return _dataset(load(path), None, target, str(path), announce=True)
+def read_npy(path: Path, target: Target) -> Dataset | None:
+    """Read an array with a sample in each row, streamed. One that is shaped like a sample of the run is left alone."""
+    array, axes = load(path), len(target.size or ())
+    channels = (target.channels or 0) > 1 and target.channels in array.shape
+    return None if array.ndim == axes + channels else _dataset(array, None, target, str(path), announce=True)
+
+
+def open_npy(file: str, target: Target) -> Sample:
+    """Open an array that is one sample."""
+    check_size(shape := load(Path(file)).shape)
+    axes = sample_axes(shape, target, notes := list[str]())
+
+    def read() -> np.ndarray:
+        return np.moveaxis(np.load(file), axes.index("C"), 0) if "C" in axes else np.load(file)[None]
+
+    size = tuple(side for side, axis in zip(shape, axes, strict=True) if axis != "C")
+    return Sample(size, read, notes, form="array", headings=[""] * (math.prod(shape) // math.prod(size)))
 
 
 def load(path: Path) -> Samples:
+    """Return the array in an .npy file, whose rows are read when they are asked for."""
     file = path.open("rb")
     try:
         shape, by_columns, dtype = _header(file, path.stat().st_size)
@@ -43,13 +59,15 @@ def load(path: Path) -> Samples:
 
 
 def read_npz(path: Path, target: Target) -> Dataset:
-    """Keys such as images and labels, x_train and y_train, or MedMNIST's train_images and train_labels."""
+    """Read keys such as images and labels, x_train and y_train, or MedMNIST's train_images and train_labels."""
     try:
         with zipfile.ZipFile(path) as archive:
-            found = _keys(archive.namelist())
+            found = _keys(members := archive.namelist())
             parts = {split: [key and _member(archive, key) for key in keys] for split, keys in found.items()}
     except DAMAGED as error:
         raise _refusal(path, error) from error
+    if unused := [key.removesuffix(".npy") for key in members if not any(key in keys for keys in found.values())]:
+        note(f"{path.name}: {', '.join(unused):.200} are left out; samples go under images or x, and labels under y")
     splits = {
         split: _dataset(samples, labels, target, str(path), announce=not place)  # type: ignore[arg-type]
         for place, (split, (samples, labels)) in enumerate(parts.items())
@@ -62,7 +80,7 @@ def _refusal(path: Path, error: Exception) -> InputError:
 
 
 def _keys(members: list[str]) -> dict[str, tuple[str, str | None]]:
-    """For each split, or for "", the members that hold its samples and its labels."""
+    """Return for each split, or for "", the members that hold its samples and its labels."""
     samples, labels = {}, {}
     for member in members:
         words = set(re.split(r"[\W_]+", member.lower().removesuffix(".npy")))
@@ -82,11 +100,9 @@ def _header(file: IO[bytes], size: int) -> tuple[tuple[int, ...], bool, np.dtype
     read = npy.read_array_header_1_0 if npy.read_magic(file) == (1, 0) else npy.read_array_header_2_0
     shape, by_columns, dtype = read(file)
     if dtype.kind not in "biufU":
-        raise ValueError(
-            "it holds Python objects, which are never unpickled" if dtype.hasobject else f"it holds {dtype}"
-        )
-    if not shape or min(shape) < 1 or math.prod(shape[1:]) > MOST_SAMPLE_VALUES:
-        raise ValueError(f"its shape is {shape}; there must be samples, of 1 to {MOST_SAMPLE_VALUES:,} values each")
+        raise ValueError(f"it holds {'Python objects, which are never unpickled' if dtype.hasobject else dtype}")
+    if not shape or min(shape) < 1 or math.prod(shape[1:]) > MOST_VALUES:
+        raise ValueError(f"its shape is {shape}; there must be samples, of 1 to {MOST_VALUES:,} values each")
     if math.prod(shape) * dtype.itemsize > size - file.tell():
         raise ValueError(f"it is shorter than the shape {shape} in its header")
     return shape, by_columns, dtype
@@ -117,17 +133,13 @@ def _dataset(array: Samples, labels: Samples | None, target: Target, source: str
         raise InputError(f"{source}: " + re.sub(r'layout="(\w+)"', r"--layout \1", str(error))) from error
     samples = mapped(array, lambda rows: arrange(rows, layout))
     if announce and not (target.layout or target.size):
-        note(
-            f"{Path(source).name}: {array.shape} is read as {layout}, "
-            f"so a sample is {samples.shape[1:]} with its channels "
-            "first; --layout overrides that"
-        )
+        reading = f"{array.shape} is read as {layout}, so a sample is {samples.shape[1:]} with its channels first"
+        note(f"{Path(source).name}: {reading}; --layout overrides that")
     return Dataset(samples, None if labels is None else as_labels(labels, len(array), source), source=source)
 
 
 def as_labels(array: Samples, count: int, source: str) -> np.ndarray:
-    """One column is a class or a number. Several columns of 0 and 1 are labels, of which a sample may have any
-    number."""
+    """Return classes or numbers for one column, bool for several columns of 0 and 1, and else floats."""
     labels = np.asarray(array[:])
     if len(labels) != count or labels.ndim > 2:
         raise InputError(f"{source}: labels of shape {labels.shape} do not fit {count} samples; give a row for each")

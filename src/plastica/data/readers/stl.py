@@ -4,8 +4,9 @@ from pathlib import Path
 
 import numpy as np
 
-from plastica.data.dataset import Dataset, from_splits
+from plastica.data.dataset import Dataset
 from plastica.data.storage import Stored, mapped
+from plastica.data.target import Target
 from plastica.errors import InputError
 
 CLASSES = np.array(["airplane", "bird", "car", "cat", "deer", "dog", "horse", "monkey", "ship", "truck"])
@@ -13,19 +14,8 @@ FILES = {"train": "train_X.bin", "test": "test_X.bin", "unlabelled": "unlabeled_
 SHAPE = 3, 96, 96
 
 
-def is_stl(path: Path) -> bool:
-    return (path / FILES["train"]).is_file() if path.is_dir() else path.name.endswith("_X.bin")
-
-
-def read_stl(path: Path) -> Dataset:
-    if not path.is_dir():
-        return _read(path)
-    return from_splits(
-        {split: _read(path / name) for split, name in FILES.items() if (path / name).is_file()}, str(path)
-    )
-
-
-def _read(path: Path) -> Dataset:
+def read_stl(path: Path, target: Target) -> Dataset:
+    """Read one split, streamed, with the labels file beside it if there is one."""
     count, rest = divmod(path.stat().st_size, int(np.prod(SHAPE)))
     beside = path.with_name(path.name.replace("_X.bin", "_y.bin"))
     labels = np.fromfile(beside, np.uint8) if beside.is_file() else None

@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from plastica.data.dataset import Dataset
+from plastica.data.target import Target
 from plastica.errors import InputError
 
 TYPES = {0x08: ">u1", 0x09: ">i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
@@ -16,14 +17,13 @@ GZIP = b"\x1f\x8b"
 MOST_BYTES = 2**33
 
 
-def is_idx(path: Path) -> bool:
-    with path.open("rb") as file:
-        head = file.read(4)
-    return head[:2] == GZIP or (len(head) == 4 and head[:2] == b"\0\0" and head[2] in TYPES and head[3] > 0)
+def is_idx(head: bytes) -> bool:
+    """Return whether a file that starts so is IDX, or gzipped."""
+    return head[:2] == GZIP or (len(head) > 3 and head[:2] == b"\0\0" and head[2] in TYPES and head[3] > 0)
 
 
-def read_idx(path: Path) -> Dataset:
-    """Grey pictures, with the labels file beside them if there is one."""
+def read_idx(path: Path, target: Target) -> Dataset:
+    """Read grey pictures, with the labels file beside them if there is one."""
     pictures = _read_array(path)
     if pictures.ndim != 3:
         raise InputError(f"{path}: its shape is {pictures.shape}, not (pictures, height, width); give the images file")
@@ -55,9 +55,7 @@ def _read_array(path: Path) -> np.ndarray:
             shape = tuple(int.from_bytes(file.read(4)) for _ in range(head[3]))
             size = math.prod(shape) * dtype.itemsize
             if size > MOST_BYTES:
-                raise InputError(
-                    f"{path}: its header claims {shape}, past the limit of 8 GiB; split it or fetch it again"
-                )
+                raise InputError(f"{path}: its header claims {shape}, past the limit of 8 GiB; split it")
             values = file.read(size + 1)
         except (EOFError, zlib.error, gzip.BadGzipFile) as error:
             raise InputError(f"{path}: it is damaged ({error}); fetch it again") from error
