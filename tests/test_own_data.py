@@ -114,7 +114,7 @@ def test_from_a_table_to_a_report_and_more_labels(plastica, own, tmp_path):
     assert as_json(plastica(*again, "-o", tmp_path / "second"))["samples"] == 46
     assert runs.read(tmp_path / "second").classes.tolist() == sorted(NAMES)
     assert as_json(plastica("evaluate", run, *own, "--skip-bad", "--json"))["samples"] == 45
-    assert_refused(plastica("predict", run, own[0], "--skip-bad", "-o", own[2]), "other than predictions")
+    assert_refused(plastica("predict", run, own[0], "--skip-bad", "-o", own[2]), "--overwrite")
 
 
 def test_predict_takes_many_files_in_sorted_order(plastica, digit_run, digit_folders):

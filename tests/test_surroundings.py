@@ -63,3 +63,12 @@ def test_kernels_are_cached_for_the_user_where_the_package_cannot_be_written_to(
         [sys.executable, "-c", program], cwd=tmp_path, env=environment, capture_output=True, text=True
     )
     assert done.stdout == "[0, 2]\n" and list((tmp_path / "cache").rglob("*.nbi"))
+
+
+def test_kernels_compile_where_nothing_can_be_written_to(monkeypatch):
+    from numba.core.caching import CacheImpl
+
+    from plastica.kernels.cpu.threads import kernel
+
+    monkeypatch.setattr(CacheImpl, "_locator_classes", [])
+    assert kernel(lambda x: x + 1)(2) == 3

@@ -31,7 +31,7 @@ def inspect(sources: Sources, start: Start, sheet: Path) -> dict[str, Any]:
         facts |= _needs(origin, job, reading)
     except InputError as error:
         note(f"fit would stop: {error}")
-    return facts | {"contact_sheet": str(sheet)}
+    return facts
 
 
 def _needs(origin: Recipe | Model, job: Job, reading: float) -> dict[str, Any]:

@@ -2,6 +2,7 @@
 
 import atexit
 import gc
+import io
 import sys
 import tomllib
 from collections.abc import Iterator
@@ -22,6 +23,7 @@ from plastica.cli.options import (
     Layout,
     Overwrite,
     RecipeName,
+    Replace,
     Resume,
     Run,
     RunFolder,
@@ -103,6 +105,7 @@ def inspect(
     recipe: RecipeName = None,
     settings: Settings = None,
     output: Annotated[Path | None, written_to("FILE.png", "The contact sheet; else a temporary file.")] = None,
+    overwrite: Replace = False,
     as_json: Json = False,
 ) -> None:
     """Show what is in the data, what is wrong with it, and what a fit will need."""
@@ -111,7 +114,7 @@ def inspect(
         from plastica.data.sources import Columns, Sources
 
     sources = Sources(data, test, unlabelled, labels, Columns(label_column, group), numbers=task == Kind.regression)
-    fitting.inspect(sources, fitting.Start(recipe, settings or [], layout), output, as_json)
+    fitting.inspect(sources, fitting.Start(recipe, settings or [], layout), output, overwrite, as_json)
 
 
 @app.command()
@@ -238,12 +241,13 @@ def predict(
     skip_bad: SkipBad = False,
     windows: Annotated[bool, typer.Option("--windows", help="A row for each window of a long recording.")] = False,
     device: Device = "cpu",
+    overwrite: Replace = False,
 ) -> None:
     """Write each sample's label and confidence as CSV."""
     with _loading():
         from plastica.cli import using
 
-    using.predict(run, data, output, windows, device, layout=layout, split=split, skip_bad=skip_bad)
+    using.predict(run, data, output, windows, device, overwrite, layout=layout, split=split, skip_bad=skip_bad)
 
 
 @app.command()
@@ -255,12 +259,13 @@ def embed(
     split: Split = None,
     skip_bad: SkipBad = False,
     device: Device = "cpu",
+    overwrite: Replace = False,
 ) -> None:
     """Write the features, one row for each sample, in the order that `predict` lists them."""
     with _loading():
         from plastica.cli import using
 
-    using.embed(run, data, output, device, layout=layout, split=split, skip_bad=skip_bad)
+    using.embed(run, data, output, device, overwrite, layout=layout, split=split, skip_bad=skip_bad)
 
 
 @app.command()
@@ -270,6 +275,7 @@ def export(
     test: Annotated[Path | None, typer.Option(metavar="DATA", help="Data to score the reloaded file on.")] = None,
     labels: Labels = None,
     label_column: LabelColumn = None,
+    overwrite: Replace = False,
     as_json: Json = False,
 ) -> None:
     """Write a run as ONNX, or as safetensors with packed integer codes, then reload and check the file."""
@@ -278,7 +284,7 @@ def export(
         from plastica.data.sources import Columns, Sources
 
     using.export_run(
-        run, output, Sources(test, labels=labels, columns=Columns(label_column)) if test else None, as_json
+        run, output, Sources(test, labels=labels, columns=Columns(label_column)) if test else None, overwrite, as_json
     )
 
 
@@ -296,6 +302,10 @@ def recipes(name: Annotated[str | None, typer.Argument(help="Print this one as T
 
 def main() -> None:
     """Run the command line. Bad input ends in one line and exit status 2."""
+    # Redirected on Windows, the streams have a code page that lacks most letters.
+    for stream, errors in (sys.stdout, "surrogateescape"), (sys.stderr, "backslashreplace"):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(encoding="utf-8", errors=errors)
     try:
         app(prog_name="plastica")
     except InputError as error:

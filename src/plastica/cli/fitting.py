@@ -8,9 +8,10 @@ from typing import Any
 from plastica.api import inspection, runs
 from plastica.api.reading import Start
 from plastica.cli import output
-from plastica.cli.paths import check_output
+from plastica.cli.paths import check_file, check_outside
 from plastica.data.sources import Sources
 from plastica.errors import InputError
+from plastica.files import guarded
 from plastica.runs import folder
 
 PRINTED = {"samples", "unlabelled", "windows", "mirrored", "self_training_rounds"}
@@ -22,19 +23,17 @@ def demo(path: Path | None, overwrite: bool) -> None:
     print("Open the report in a browser. Next: plastica fit YOUR_PICTURES -o run")
 
 
-def inspect(sources: Sources, start: Start, sheet: Path | None, as_json: bool) -> None:
+def inspect(sources: Sources, start: Start, sheet: Path | None, overwrite: bool, as_json: bool) -> None:
     if sheet:
-        check_output(sheet, [".png"], sources.paths)
-        if sheet.exists():
-            raise InputError(f"{sheet}: it exists, and may be a picture of yours; remove it, or give another name")
-    with output.command(as_json) as facts:
-        facts |= inspection.inspect(
-            sources, start, sheet or Path(tempfile.mkdtemp(prefix="plastica-"), "contact-sheet.png")
-        )
+        check_outside(sheet, sources.paths)
+        check_file(sheet, [".png"], sources.paths, overwrite)
+    sheet = sheet or Path(tempfile.mkdtemp(prefix="plastica-"), "contact-sheet.png")
+    with output.command(as_json) as facts, guarded(sheet, overwrite) as new:
+        facts |= inspection.inspect(sources, start, new) | {"contact_sheet": str(sheet)}
 
 
 def fit(sources: Sources, start: Start, path: Path, as_json: bool, **options: Any) -> None:
-    check_output(path, None, sources.paths)
+    check_outside(path, sources.paths)
     with output.command(as_json) as facts:
         if run := runs.fit_run(sources, start, path, **options):
             facts |= _summary(run)

@@ -33,6 +33,7 @@ Device = Annotated[str, typer.Option(help="cpu, cuda, mps, or auto for the best 
 Resume = Annotated[bool, typer.Option("--resume", help="Go on with a fit that was stopped.")]
 Seed = Annotated[int, typer.Option(min=0, max=2**63 - 1, help="The same seed gives the same result.")]
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace an earlier run in that folder.")]
+Replace = Annotated[bool, typer.Option("--overwrite", help="Replace a file that is not plastica's unchanged output.")]
 
 
 class Kind(StrEnum):

@@ -10,12 +10,12 @@ import numpy as np
 from plastica import export, robustness
 from plastica.api import reading
 from plastica.cli import output
-from plastica.cli.paths import check_output
+from plastica.cli.paths import check_file, check_outside
 from plastica.data import Dataset, sheets
 from plastica.data.signals import by_recording
 from plastica.data.sources import Sources
 from plastica.errors import InputError
-from plastica.files import staged
+from plastica.files import guarded
 from plastica.kernels import dense
 from plastica.model import Model, devices
 from plastica.progress import note
@@ -48,27 +48,22 @@ def measure_robustness(
             note("no attack was transferred; give --surrogate RUN, such as one of --recipe small-cnn")
 
 
-def predict(run: Path, paths: list[Path], path: Path | None, windows: bool, device: str, **options: Any) -> None:
+def predict(
+    run: Path, paths: list[Path], path: Path | None, windows: bool, device: str, overwrite: bool, **options: Any
+) -> None:
     if path:
-        check_output(path, [".csv"], paths)
-        _check_replaceable(path)
+        check_file(path, [".csv"], paths, overwrite)
     with output.progress():
         model = export.read(run).to(devices.checked(device))
         data = reading.read_samples(model, paths, **options)
+        if path:
+            check_outside(path, paths, data.name(0))
         rows = _table(model, data, model.outputs(data), windows)
     if path is None:
         sheets.write(sys.stdout, rows)
         return
-    with staged(path) as new, new.open("w", encoding="utf-8", errors="surrogateescape", newline="") as file:
-        sheets.write(file, rows)
-
-
-def _check_replaceable(path: Path) -> None:
-    """Refuse to replace anything but earlier predictions."""
-    if path.is_file():
-        with path.open("rb") as file:
-            if (first := file.readline(200).strip()) and not first.startswith(",".join(HEADINGS).encode()):
-                raise InputError(f"{path}: it holds something other than predictions; remove it, or give another name")
+    with guarded(path, overwrite) as new:
+        sheets.save(new, rows)
 
 
 def _table(model: Model, data: Dataset, outputs: np.ndarray, windows: bool) -> Iterator[list[str]]:
@@ -82,13 +77,14 @@ def _table(model: Model, data: Dataset, outputs: np.ndarray, windows: bool) -> I
         yield [*cells, f"{starts[row]:.10g}"] if windows else cells
 
 
-def embed(run: Path, paths: list[Path], path: Path, device: str, **options: Any) -> None:
-    check_output(path, [".npy"], paths)
+def embed(run: Path, paths: list[Path], path: Path, device: str, overwrite: bool, **options: Any) -> None:
+    check_file(path, [".npy"], paths, overwrite)
     with output.progress():
         model = export.read(run).to(devices.checked(device))
         data = reading.read_samples(model, paths, **options)
+        check_outside(path, paths, data.name(0))
         header = {"descr": np.dtype(np.float32).str, "fortran_order": False, "shape": (len(data.firsts), model.width)}
-        with staged(path) as new, new.open("wb") as file:
+        with guarded(path, overwrite) as new, new.open("wb") as file:
             np.lib.format.write_array_header_1_0(file, header)
             if data.recordings is not None:
                 file.write(by_recording(data, model.features(data).numpy(force=True))[1].data)
@@ -97,14 +93,14 @@ def embed(run: Path, paths: list[Path], path: Path, device: str, **options: Any)
                 file.write(dense(features).contiguous().numpy(force=True).data)
 
 
-def export_run(run: Path, path: Path, test: Sources | None, as_json: bool) -> None:
-    check_output(path, export.SUFFIXES, [])
+def export_run(run: Path, path: Path, test: Sources | None, overwrite: bool, as_json: bool) -> None:
     if path.name == folder.WEIGHTS and (path.parent / folder.MANIFEST).exists():
         raise InputError(f"{path}: it holds a run's own weights; give the export another name")
+    check_file(path, export.SUFFIXES, [], overwrite)
     with output.command(as_json) as facts:
         model = folder.read(run)
         data = reading.read_labelled(model, test) if test else None
-        with staged(path) as new:
+        with guarded(path, overwrite) as new:
             export.write(model, new)
             checked = export.compare(model, export.read(new), data)
         if not test:

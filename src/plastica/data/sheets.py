@@ -26,6 +26,12 @@ def write(file: TextIO, rows: Iterable[Iterable[str]]) -> None:
     writer.writerows(["'" + cell if FORMULA.match(cell) else cell for cell in row] for row in rows)
 
 
+def save(path: Path, rows: Iterable[Iterable[str]]) -> None:
+    """Write a CSV file in UTF-8. Unless it is ASCII, it starts with the mark by which Excel knows that encoding."""
+    write(text := io.StringIO(), rows)
+    path.write_text(text.getvalue(), "utf-8" if text.getvalue().isascii() else "utf-8-sig", "surrogateescape", "")
+
+
 def text_at(path: Path, row: Row, place: int | None) -> str:
     """Return a cell as it was typed, without the apostrophe that `write` adds, or "" if the row has no such cell."""
     cell = row[1][place] if place is not None and place < len(row[1]) else ""

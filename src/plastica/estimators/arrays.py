@@ -42,7 +42,9 @@ def grouped(data: Dataset, groups: Any) -> Dataset:
     if groups is None:
         return data
     check_consistent_length(data.samples, groups := column_or_1d(to_numpy(groups)))
-    return replace(data, groups=groups)
+    if missing := [row for row, group in enumerate(groups.tolist()) if group is None or group != group]:
+        raise InputError(f"groups: sample {missing[0]} has {groups[missing[0]]}; give every sample a group")
+    return replace(data, groups=groups.astype(str) if groups.dtype == object else groups)
 
 
 def weighted(data: Dataset, sample_weight: Any) -> Dataset:

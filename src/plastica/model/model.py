@@ -114,7 +114,15 @@ class Model(nn.Module):
     def target(self) -> Target:
         """How to read files for this model."""
         channels, *size = self.inputs.shape
-        return Target(size=tuple(size), channels=channels, layout=self.layout, rate=self.recipe.input.rate)
+        return Target(
+            size=tuple(size),
+            channels=channels,
+            layout=self.layout,
+            rate=self.recipe.input.rate,
+            headings=self.inputs.headings,
+            sampling_rate=self.inputs.sampling_rate,
+            full_scale=self.inputs.full_scale,
+        )
 
     @property
     def batch(self) -> int:

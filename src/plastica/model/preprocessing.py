@@ -53,6 +53,10 @@ class Preprocessing(nn.Module):
         """Whether the network takes signals of any length, padded with NaN."""
         self.dtype = "float32"
         """What an export takes: 8- or 16-bit pictures, if the training data was that."""
+        self.headings: tuple[str, ...] | None = None
+        """The names of the training recordings' channels, by which those of other files are found."""
+        self.sampling_rate: float | None = None
+        """Of the training recordings, if they state one and are not sound."""
         self.output_shape = (shape[0], *[settings.crop or side for side in shape[1:]])
         per_channel = (shape[0], *[1] * (len(shape) - 1))
         self.register_buffer("mean", torch.zeros(shape if settings.normalise == "mean-picture" else per_channel))
@@ -63,6 +67,7 @@ class Preprocessing(nn.Module):
         """Measure the mean and the deviation. The first source sets the scale, which the others must share."""
         self.peak.fill_(sources[0].peak * self.scale(sources[0].samples.dtype))
         self.dtype = self.stored_type(sources[0].samples.dtype)
+        self.headings, self.sampling_rate = sources[0].headings, sources[0].sampling_rate
         axes = tuple(range(1, len(self.shape))) if self.settings.normalise == "standardise" else ()
         first = np.nan_to_num(sources[0].samples[0] * np.float64(self.scale(sources[0].samples.dtype)))
         origin = first[tuple(slice(1 if axis in axes else None) for axis in range(first.ndim))]
@@ -150,6 +155,11 @@ class Preprocessing(nn.Module):
         """Note the device only. The figures stay on the host, which then never has to wait for them."""
         self.device = change(torch.empty(0)).device
         return self
+
+    @property
+    def full_scale(self) -> int | None:
+        """The stored value that counts as 1: the range of 8- or 16-bit training pictures, or 1 for measurements."""
+        return 1 if self.peak > 1 else RANGES.get(np.dtype(self.dtype))
 
     def stored_type(self, dtype: np.dtype) -> str:
         return dtype.name if self.scale(dtype) < 1 else "float32"

@@ -7,7 +7,6 @@ from PIL import Image, ImageDraw
 
 from plastica.data import Dataset
 from plastica.data.job import Job
-from plastica.files import staged
 from plastica.report.thumbnails import thumbnail
 
 MAX_ROWS, TILE, WIDTH, HEADING = 24, 96, 1200, 18
@@ -36,5 +35,4 @@ def contact_sheet(job: Job, path: Path) -> None:
                 break
             sheet.paste(tile, (left, top + HEADING))
             left += tile.width + 3
-    with staged(path) as new:
-        sheet.save(new, "PNG")
+    sheet.save(path, "PNG")

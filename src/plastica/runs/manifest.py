@@ -28,6 +28,8 @@ def dumps(model: Model, history: bool = True) -> str:
         "seed": model.seed,
         "shape": model.inputs.shape,
         "dtype": model.inputs.dtype,
+        "headings": model.inputs.headings,
+        "sampling_rate": model.inputs.sampling_rate,
         "task": model.task.name,
         "classes": model.classes.tolist(),
         "mirrored": model.mirrored,
@@ -59,8 +61,9 @@ def loads[Kind: Model](
             model.history = History(**manifest["notes"])
             if weights:
                 model.load_state_dict(weights())
-            # Format 1 did not say; there, pictures that reach at most 1 nearly always had 8 bits.
-            model.inputs.dtype = manifest.get("dtype") or model.inputs.stored_type(np.dtype(np.uint8))
+            model.inputs.dtype = manifest.get("dtype") or _format_1_dtype(model)
+            model.inputs.headings = tuple(manifest.get("headings") or ()) or None
+            model.inputs.sampling_rate = manifest.get("sampling_rate")
             return model
     except InputError as error:
         raise InputError(f"{source}: {error}") from error
@@ -70,3 +73,14 @@ def loads[Kind: Model](
     raise InputError(
         f"{source}: it has format {found['format']}, and this release reads up to {FORMAT}; upgrade plastica"
     )
+
+
+def _format_1_dtype(model: Model) -> str:
+    """Return the type of the training pictures, which format 1 did not store, from their peak and their spread."""
+    inputs, peak = model.inputs, float(model.inputs.peak)
+    # A few saturated pixels give 12-bit data the peak of 8-bit data, but not its spread.
+    for dtype, least_deviation in (np.uint8, 0.05), (np.uint16, 0):
+        levels = peak * np.iinfo(dtype).max
+        if abs(levels - round(levels)) < 2e-7 * levels + 1e-9 and inputs.deviation.max() > least_deviation:
+            return inputs.stored_type(np.dtype(dtype))
+    return "float32"

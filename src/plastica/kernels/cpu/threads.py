@@ -7,6 +7,7 @@ import math
 import os
 import threading
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import cache
 from queue import SimpleQueue
 from typing import Any
@@ -21,12 +22,17 @@ WORK_PER_THREAD = 200_000
 """Roughly the cycles that it takes to repay the waking of a thread."""
 WORK_PER_TASK = 4_000_000
 
-kernel: Callable[[Callable[..., Any]], Any] = numba.njit(
-    nogil=True, cache=True, error_model="numpy", fastmath={"contract", "reassoc", "nsz"}
-)
 inlined: Callable[[Callable[..., Any]], Any] = numba.njit(
     forceinline=True, error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True
 )
+
+
+def kernel(function: Callable[..., Any]) -> Any:
+    """Compile `function` on first use. The code is cached on disk, unless no folder can be written to."""
+    compiled = numba.njit(function, nogil=True, error_model="numpy", fastmath={"contract", "reassoc", "nsz"})
+    with suppress(RuntimeError):
+        compiled.enable_caching()
+    return compiled
 
 
 class _Crew:
