@@ -12,7 +12,7 @@ ONE = Target(layout="NLC")
 
 
 def logged(path, above="left,right", row="{a},{b}", below="", change=str, encoding="utf-8"):
-    rows = [row.format(a=a, b=b, step=step, wrapped=step % 16) for step, (a, b) in enumerate(VALUES)]
+    rows = [row.format(a=a, b=b, step=step, wrapped=step % 16, coarse=step // 3) for step, (a, b) in enumerate(VALUES)]
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_bytes(change("\n".join([above, *rows, below])).encode(encoding))
     return path
@@ -30,6 +30,15 @@ FORMS = {
     "settings": {"above": "Rate,250\nGain,2\nDevice,A\n\nleft,right"},
     "padded settings": {"above": "Rate,250,\nRun,3,\nGain,2,\ntime,left,right", "row": "9:{step},{a},{b}"},
     "groups and units": {"above": "Hands,\nleft,right\nmV,m/s"},
+    "a coarse clock": {"above": "kello,left,right", "row": "{coarse},{a},{b}"},
+    "a rare remark": {
+        "above": "left,right,remark",
+        "change": lambda text: text.replace(f"{VALUES[5, 1]}\n", f"{VALUES[5, 1]},bump\n"),
+    },
+    "NumPy's headings": {"above": "# right left", "row": "{b} {a}"},
+    "a wide title": {"above": "Logger,Site,Shift\nleft,right"},
+    "many settings": {"above": "gain: 1\n" * 60 + "left,right"},
+    "statistics": {"above": "time,left,right", "row": "9:{step},{a},{b}", "below": "Min,1,2\nMax,3,4\nGesamt,5,6"},
     "a footer": {"below": "\nEnd of data"},
     "a total": {"above": "time,left,right", "row": "9:{step},{a},{b}", "below": "Total,1.5,2.5"},
     "a count": {"below": "Rows,40"},

@@ -165,6 +165,11 @@ def test_an_index_out_of_order_or_beside_wrong_ids_is_not_the_names(tmp_path):
     assert labels(numbered(table, ",label", range(6), "abcdef"), NUMBERED) == dict(enumerate("abcdef"))
 
 
+def test_a_count_of_rows_beside_only_the_labels_is_the_names(tmp_path):
+    table = numbered(tmp_path / "t.csv", "nr,grade", range(6), SHUFFLED)
+    assert labels(table, NUMBERED) == dict(enumerate(map(str, SHUFFLED)))
+
+
 def test_two_columns_of_names_must_agree(tmp_path):
     table = numbered(tmp_path / "t.csv", "before,after,label", SHUFFLED, SHUFFLED[::-1], "abcdef")
     with pytest.raises(InputError, match="'before' and 'after' both name samples"):

@@ -30,7 +30,7 @@ MISSING = {"", "?", "na", "n/a", "#n/a", "null", "none"}
 NUMBER = re.compile(r"[-+−(]?(\d[\d.,\s]*|[.,]\d+)(e[-+−]?\d+)?[-)]?|[-+]?(nan|inf)|#\S+[!?]", re.IGNORECASE)
 """What was meant as a number, even if it cannot be read as one."""
 UNIT = re.compile(r"[\[(].*|[mµμunk]?(s|V|A|g|N|m|T|Hz|Pa)|sec|deg|°.*|.*/.*|[-%]?")
-TOTAL = re.compile(r"(grand )?total|sum|summe|mean|average|end\b", re.IGNORECASE)
+TOTAL = re.compile(r"((grand )?totals?|sum|summe|mean|average|end)\b", re.IGNORECASE)
 
 
 def words(heading: str) -> set[str]:
@@ -64,44 +64,59 @@ def count_cells(cells: Sequence[str]) -> tuple[int, int]:
     return (numbers := sum(NUMBER.fullmatch(cell) is not None for cell in filled)), len(filled) - numbers
 
 
-def read_numeric_table(path: Path) -> tuple[list[str], list[Row], list[str]]:
+def read_numeric_table(path: Path, recording: bool) -> tuple[list[str], list[Row], list[str]]:
     """Return the headings, if there are any, the rows of values, and notes on what was left out below them."""
     rows = list(sheets.readings(path, "\t;|, ", MOST_BYTES)[0])
-    filled = [row for row in rows if any(row[1])]
-    counts = sorted(count_cells(cells)[0] for _, cells in filled[len(filled) // 2 :][:9])
-    if not any(counts):
+    filled, notes = [row for row in rows if any(row[1])], []
+    if not (last := [cells for _, cells in filled[-20:] if count_cells(cells)[0]]):
         raise InputError(f"{path}: it {'has no rows of numbers' if filled else 'is empty'}; export it again")
-    usual, notes = counts[len(counts) // 2], []
-    while len(filled) > 1 and _is_footer(filled[-1][1], filled[-30:-1]):
+    usual = sorted(last, key=lambda cells: count_cells(cells)[0])[len(last) // 2]
+    # In a recording, a row that starts with a word does not belong among rows that start with a time or a value.
+    timed = recording and 2 * sum(bool(re.match(r"[-−]?\d", cells[0])) for cells in last) > len(last) > 3
+    while len(filled) > 1 and _is_footer(filled[-1][1], filled[-30:-3], timed):
         notes.append(f"the last row, {next(filter(None, filled.pop()[1])):.40}, is no data, and is left out")
     # Titles, settings, headings and units stand above the first three rows that are full of numbers.
-    full = (all(2 * count_cells(cells)[0] > usual for _, cells in filled[at : at + 3]) for at in range(len(filled)))
-    start = next((at for at, found in zip(range(sheets.TRIAL_ROWS), full, strict=False) if found), sheets.TRIAL_ROWS)
-    above = [row for row in filled[: start + 3] if _is_heading(row[1], usual)]
-    top, headings = max(reversed(above), key=lambda row: _rank(row[1]), default=(0, []))
+    full = [2 * count_cells(cells)[0] > count_cells(usual)[0] for _, cells in filled[:3]]
+    while not all(full[-3:]) and len(full) < min(len(filled), sheets.TRIAL_ROWS):
+        full.append(2 * count_cells(filled[len(full)][1])[0] > count_cells(usual)[0])
+    above = [row for row in filled[: len(full)] if _is_heading(row[1], usual)]
+    above = above or [row for row in filled[:20] if count_cells(row[1]) == (0, max(2, len(usual)))]
+    width = max(place for place, cell in enumerate(usual, 1) if cell)
+    headings = max((cells for _, cells in reversed(above)), key=lambda cells: _rank(cells, width), default=[])
+    top = next((number for number, cells in above if cells == headings), 0)
     first = next((number for number, cells in filled if number > top and count_cells(cells)[0]), len(rows) + 1)
-    return headings, [row for row in rows[first - 1 : filled[-1][0]] if not headings or row[1] != headings], notes
+    rows = [row for row in rows[first - 1 : filled[-1][0]] if not headings or row[1] != headings]
+    # NumPy starts the headings with "# ".
+    return (
+        [cell.removeprefix("# ") for cell in headings[headings[:1] == ["#"] and len(headings) > len(usual) :]],
+        rows,
+        notes,
+    )
 
 
-def _is_heading(cells: list[str], usual: int) -> bool:
-    """Return whether a row is mostly text, counts from 0 as pandas does, or has a known word beside rising numbers."""
+def _is_heading(cells: list[str], usual: list[str]) -> bool:
+    """Return whether a row is mostly text, counts the columns, or has a known word beside rising numbers."""
     numbers, texts = count_cells(cells)
     if texts > numbers or not numbers:
-        return 2 * (numbers + texts) + (texts > 1) > usual
+        return 2 * (numbers + texts) + (texts > 1) > count_cells(usual)[0]
     values = [cell for cell in cells if re.fullmatch(r"-?\d+([.,]\d+)?", cell)]
     named = not (LABEL_WORDS | NAME_WORDS).isdisjoint(map(str.casefold, cells)) and len(values) > 1
-    counted = len(values) > 2 and values == list(map(str, range(len(values))))
+    start = int(values[:1] == ["1"] and "." in "".join(usual))
+    counted = len(values) > 2 and values == list(map(str, range(start, start + len(values))))
     return counted or (named and bool((np.diff([float(cell.replace(",", ".")) for cell in values]) > 0).all()))
 
 
-def _rank(cells: list[str]) -> tuple[bool, int]:
+def _rank(cells: list[str], width: int) -> tuple[bool, int, bool]:
     """Return how likely a row is to be the headings, and not units or a title."""
-    return not all(map(UNIT.fullmatch, cells)), len(set(cells) - {""})
+    return (
+        not all(map(UNIT.fullmatch, cells)),
+        -abs(len({cells[0], *filter(None, cells)}) - width),
+        "time" in words(" ".join(cells)),
+    )
 
 
-def _is_footer(cells: list[str], above: list[Row]) -> bool:
-    """Return whether the last row has no numbers, is a total, or has text in a first column of numbers."""
-    (numbers, texts), firsts = count_cells(cells), [own[0] for _, own in above]
-    misfit = count_cells(cells[:1])[1] and len(firsts) > 2 and not count_cells(firsts[-3:])[1] and firsts[-1]
-    total = TOTAL.match(cells[0]) and not any(map(TOTAL.match, firsts[:-2]))
-    return bool((texts and not numbers) or misfit or total)
+def _is_footer(cells: list[str], above: list[Row], timed: bool) -> bool:
+    """Return whether the last row has no numbers, is a total, or in a `timed` table starts with a word."""
+    numbers, texts = count_cells(cells)
+    total = TOTAL.match(cells[0]) and not any(TOTAL.match(own[0]) for _, own in above)
+    return bool((texts and not numbers) or total or (timed and cells[0][:1].isalpha() and count_cells(cells[:1])[1]))

@@ -54,9 +54,9 @@ def readings(path: Path, separators: str = "\t;|,", most_bytes: int = MOST_BYTES
     if suffix in (".xlsx", ".xlsm"):
         return [_numbered(sheet, path) for sheet in workbooks.read_sheets(path, most_bytes, MOST_COLUMNS)]
     text = read_text(path, most_bytes)
-    lines = [re.sub(r'"[^"]*"', "", line).strip(" ") for line in text.split("\n", TRIAL_ROWS)[:TRIAL_ROWS]]
-    lines = list(filter(None, lines))
-    usual = [mark for mark in separators if 2 * sum(mark in line for line in lines) > len(lines)]
+    lines = [line for line in map(str.strip, text.split("\n", TRIAL_ROWS)[:TRIAL_ROWS]) if line]
+    last = [re.sub(r'"[^"]*"', "", line).strip(" ") for line in text.rstrip().rsplit("\n", 20)[-20:] if line.strip()]
+    usual = [mark for mark in separators if 2 * sum(mark in line for line in last) > len(last)]
     others = [mark for mark in separators.strip(" ") if mark not in usual and mark in text]
     marks = ";" if usual[:1] == [","] and _has_decimal_commas(lines) else usual + others or ","
     return [_numbered(_split(text, mark), path) for mark in marks]

@@ -98,19 +98,11 @@ def _name_column(
         if place != label and titles[place].casefold() not in LABEL_WORDS - {"y"}
     }
     # A count of the rows names files only where nothing else does. pandas' index need not be in order.
-    counters = [
-        place
-        for place in others
-        if COUNTER.fullmatch(titles[place])
-        and (
-            list(columns[place]) in counting
-            or (headings and not place and not titles[place].lower().strip("unamed: 0") and columns[place][0].isdigit())
-        )
-    ]
-    rest = {place: count for place, count in others.items() if place not in counters}
-    if not numbered and (
-        2 * max(rest.values(), default=0) > max(counts.values()) or (headed and titles[:1] != ["index"])
-    ):
+    index = bool(headings) and titles[0] in ("", "Unnamed: 0") and columns[0][0].isdigit()
+    counters = [place for place in others if COUNTER.fullmatch(titles[place]) and list(columns[place]) in counting]
+    rest = {place: count for place, count in others.items() if place not in counters + [0] * index}
+    rival = headed or 2 * max(rest.values(), default=0) > max(counts.values()) * (not index)
+    if rival and not numbered and sum(map(any, columns)) > 2:
         others = rest
     others = others if any(others.values()) or (headed and others) else counts
     fitting = [place for place, count in others.items() if count >= 0.9 * max(others.values())]
@@ -119,11 +111,12 @@ def _name_column(
         lambda place: titles[place].casefold() in ("file", "filename", "filepath", "path"),
         lambda place: place in headed or (numbered and titles[place].casefold() in ("index", "row")),
         lambda place: any("." in cell for cell in columns[place]),
+        lambda place: not place and sum(map(any, columns)) == 2,
     ):
         fitting = list(filter(evidence, fitting)) or fitting
     for place in fitting[1:]:
         for row, own, other in zip(rows, columns[fitting[0]], columns[place], strict=True):
-            if (found := matcher.find(own)) and (rival := matcher.find(other)) and not set(found) & set(rival):
+            if (found := matcher.find(own)) and (again := matcher.find(other)) and not set(found) & set(again):
                 both = " and ".join(repr(titles[each] or f"column {each + 1}") for each in (fitting[0], place))
                 raise InputError(
                     f"{path}: {both} both name samples, and row {row[0]} has {own} and {other}; "

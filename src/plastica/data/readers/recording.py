@@ -1,5 +1,6 @@
 """A table that is one recording: a row for each time, and a column for each channel."""
 
+import re
 from collections import Counter
 from itertools import zip_longest
 from pathlib import Path
@@ -15,12 +16,12 @@ CLOCK_WORDS = {"time", "t", "timestamp", "timestamps", "date", "datetime", "seco
 COUNTER_WORDS = {"index", "idx", "counter", "sample", "frame", "tick", "step", "packet", "row", "unnamed", "epoch"}
 ID_WORDS = {"id", "subject", "participant", "user", "patient", "trial", "session", "activity"} | LABEL_WORDS - {"y"}
 FEWEST_STEPS = 16
-"""Fewer even steps do not show that a column is a clock."""
+"""Fewer steps do not show that a column is a clock."""
 
 
 def open_recording(file: str, target: Target) -> Sample:
     """Read the columns of numbers, and mark those that are no channels."""
-    headings, rows, notes = read_numeric_table(Path(file))
+    headings, rows, notes = read_numeric_table(Path(file), recording=True)
     if any(len(cells) > 1 for _, cells in rows[:3]):
         rows = [row for row in rows if len(row[1]) > 1 or any(row[1])]
     columns = list(zip_longest(*(cells for _, cells in rows), fillvalue=""))
@@ -31,11 +32,11 @@ def open_recording(file: str, target: Target) -> Sample:
     headings = [""] * (width > len(headings) > 0) + headings
     names, values, seen = [], [], Counter[str]()
     for place, (name, cells) in enumerate(zip_longest(headings[: len(columns)], columns, fillvalue="")):
-        numbers, texts = count_cells(cells[:: 1 + len(cells) // 20])
-        dates = words(name) & CLOCK_WORDS and cells[0].count(".") > 1
-        if texts > numbers or dates:
+        some = list(filter(None, cells))
+        numbers, texts = count_cells(some[:: 1 + len(some) // 20])
+        if texts > numbers or (some and re.match(r"\d\d?\.\d\d?\.\d\d", some[0])):
             notes.append(f"column {name or place + 1} is no channel, and is left out")
-        elif name or any(cells):
+        elif name or some:
             seen[name] += 1
             names.append(f"{name} {seen[name]}" if name and seen[name] > 1 else name)
             values.append(_column(cells, name or str(place + 1), rows))
@@ -58,15 +59,16 @@ def _column(cells: tuple[str, ...] | str, name: str, rows: list[Row]) -> np.ndar
 
 
 def _is_clock(name: str, values: np.ndarray) -> bool:
-    """Return whether a column rises in even steps, or is headed like a clock or a counter and hardly ever falls."""
+    """Return whether a column rises steadily, or is headed like a clock or a counter and hardly ever falls."""
     if not len(steps := np.diff(values[np.isfinite(values)])):
         return bool(words(name) & CLOCK_WORDS)
     # T_inlet is a temperature, and a counter may wrap around.
     if words(name) & (CLOCK_WORDS | COUNTER_WORDS) and (steps < 0).sum() <= (steps > 0).sum() // 7:
         return bool(steps.any()) or words(name) <= CLOCK_WORDS - {"t"}
-    if len(steps) < FEWEST_STEPS or steps.min() <= 0:
+    if len(steps) < FEWEST_STEPS or steps.min() < 0 or not steps.any():
         return False
-    return bool((abs(steps / np.median(steps) - 1) < 0.35).mean() > 0.9)
+    even = (abs(steps - np.median(steps)) < 0.35 * np.median(steps)).mean() > 0.9
+    return bool(even or np.corrcoef(steps.cumsum(), np.arange(len(steps)))[0, 1] > 0.995)
 
 
 def _is_id(name: str, values: np.ndarray) -> bool:

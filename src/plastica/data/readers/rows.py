@@ -49,7 +49,7 @@ def read_rows(path: Path, target: Target) -> Dataset | None:
     """Read the signals, their labels and their names. With the layout NLC, the file is one recording instead."""
     if target.layout == "NLC":
         return None
-    headings, rows, notes = read_numeric_table(path)
+    headings, rows, notes = read_numeric_table(path, recording=False)
     rows, known = [row for row in rows if any(row[1])], [heading.casefold() for heading in headings]
     width = max((len(cells) for _, cells in rows), default=0)
     while width and not any(known[width - 1 :]) and not any(any(cells[width - 1 :]) for _, cells in rows):
