@@ -24,7 +24,7 @@ import plastica
 from plastica import data
 from plastica.data import decoding
 
-STREAMED = "import plastica.cli, plastica.data.decoding as d; d.MOST_KEPT_CELLS = 0; plastica.cli.main()"
+STREAMED = "import plastica.cli, plastica.data.decoding as d; d.MAX_KEPT_CELLS = 0; plastica.cli.main()"
 
 
 def timed_job(count, arguments):
@@ -92,7 +92,7 @@ def imagenet(sources, scratch):
         "paper-imagenet": ("folders", ["learning.steps=50", "learning.conscience=adaptive", "readout.steps=20"]),
         "large-imagenet": ("shards", ["learning.steps=16"]),
     }
-    decoding.MOST_KEPT_CELLS = 0
+    decoding.MAX_KEPT_CELLS = 0
     for recipe, (source, changes) in short.items():
         options = "--recipe", recipe, *(f"--set={change}" for change in changes)
         got = measure(scratch / source, "-o", scratch / recipe, *options, program=("-c", STREAMED))

@@ -23,7 +23,7 @@ def saved(path, array):
     "form", [np.array, np.asfortranarray, lambda x: x.astype(">u2"), lambda x: np.moveaxis(x, 1, -1)]
 )
 def test_every_form_gives_the_same_rows(form, tmp_path, monkeypatch):
-    monkeypatch.setattr(storage, "MOST_BYTES_IN_MEMORY", 0)
+    monkeypatch.setattr(storage, "MAX_BYTES_IN_MEMORY", 0)
     np.savez_compressed(tmp_path / "a.npz", form(PICTURES))
     for path in (saved(tmp_path / "a.npy", form(PICTURES)), tmp_path / "a.npz"):
         samples = read(path, Target()).samples

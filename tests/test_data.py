@@ -91,7 +91,7 @@ def test_every_kind_of_picture_reads_as_a_viewer_shows_it(tmp_path):
 def test_a_late_colour_picture_widens_the_rest_even_in_workers_and_on_disk(tmp_path, monkeypatch, threads_from):
     monkeypatch.setattr(decoding, "BYTES_PER_OPENING", 2**23)
     monkeypatch.setattr(decoding, "BYTES_WORTH_THREADS", threads_from)
-    monkeypatch.setattr(storage, "MOST_BYTES_IN_MEMORY", 0)
+    monkeypatch.setattr(storage, "MAX_BYTES_IN_MEMORY", 0)
     save(tmp_path / "0.png")
     save(tmp_path / "1.png", np.dstack([GREY, GREY, 0 * GREY]))
     samples = read(tmp_path, Target()).samples

@@ -105,7 +105,9 @@ def test_a_tone_lights_its_band():
 
 def test_gaps_are_bridged_and_ends_are_kept():
     batch = np.array([[[NAN, 1, NAN, 3, NAN], [NAN, NAN, NAN, NAN, NAN]]])
-    assert np.array_equal(signals.filled(batch, padded=True), [[[1, 1, 2, 3, NAN], [0, 0, 0, 0, NAN]]], equal_nan=True)
+    assert np.array_equal(
+        signals.fill_gaps(batch, padded=True), [[[1, 1, 2, 3, NAN], [0, 0, 0, 0, NAN]]], equal_nan=True
+    )
     with pytest.raises(InputError, match="sample 1 holds NaN"):
         _ = Dataset(np.array([[[1, NAN]], [[NAN, NAN]]])).peak
 

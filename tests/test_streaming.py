@@ -94,7 +94,7 @@ def test_a_stream_equals_the_kept_samples(tmp_path, monkeypatch):
         (tmp_path / f"{row}.png").write_bytes(png(values))
     (tmp_path / "2 broken.png").touch()
     kept = read(tmp_path, Target(), skip_bad=True)
-    monkeypatch.setattr(decoding, "MOST_KEPT_CELLS", 0)
+    monkeypatch.setattr(decoding, "MAX_KEPT_CELLS", 0)
     stream = read(tmp_path, Target(), skip_bad=True)
     assert np.array_equal(stream.samples[[5, 0, 2]], kept.samples[[5, 0, 2]]) and stream.skipped == kept.skipped
     (tmp_path / "3.png").unlink()
@@ -107,7 +107,7 @@ def test_a_fit_from_streamed_shards_equals_one_from_the_folder(
     plastica, digit_folders, tmp_path, monkeypatch, no_report
 ):
     folder = plastica("fit", digit_folders, "-o", tmp_path / "kept", *QUICK, "--json")
-    monkeypatch.setattr(decoding, "MOST_KEPT_CELLS", 0)
+    monkeypatch.setattr(decoding, "MAX_KEPT_CELLS", 0)
     for split in "train", "test":
         shutil.make_archive(tmp_path / "shards" / split, "tar", digit_folders / split)
     shards = plastica("fit", tmp_path / "shards", "-o", tmp_path / "stream", *QUICK, "--json")

@@ -113,7 +113,7 @@ def test_doubt_is_settled_by_the_user(tmp_path):
 
 def test_limits(tmp_path):
     with (tmp_path / "big").open("wb") as file:
-        file.truncate(sheets.MOST_BYTES + 1)
+        file.truncate(sheets.MAX_BYTES + 1)
     for reader in (labels, catalogue.load):
         with pytest.raises(InputError, match="past the limit"):
             reader(tmp_path / "big")

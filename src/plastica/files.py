@@ -73,10 +73,10 @@ def _mark(file: Path) -> int:
     return 1 + int(digest(file), 16) % (MARKS - 1)
 
 
-def read_text(path: Path, most_bytes: int) -> str:
+def read_text(path: Path, max_bytes: int) -> str:
     """Return a file's text, in UTF-8 or UTF-16, with plain line ends. Bytes of any other encoding become U+FFFD."""
-    if path.stat().st_size > most_bytes:
-        raise InputError(f"{path}: it is past the limit of {most_bytes // 2**20} MiB; check that it is the right file")
+    if path.stat().st_size > max_bytes:
+        raise InputError(f"{path}: it is past the limit of {max_bytes // 2**20} MiB; check that it is the right file")
     content = path.read_bytes()
     if "\0" in (text := content.decode(json.detect_encoding(content), "replace")):
         raise InputError(f"{path}: it is not text; save it as UTF-8")

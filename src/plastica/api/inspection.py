@@ -12,7 +12,7 @@ from plastica.api.fitting import Options, new_model
 from plastica.api.reading import Start
 from plastica.data.job import Job
 from plastica.data.sources import Sources
-from plastica.data.storage import MOST_BYTES_IN_MEMORY
+from plastica.data.storage import MAX_BYTES_IN_MEMORY
 from plastica.errors import InputError
 from plastica.model import Model
 from plastica.progress import note
@@ -45,7 +45,7 @@ def _needs(origin: Recipe | Model, job: Job, reading: float) -> dict[str, Any]:
     costs.check_memory(model, *counts)
     if job.test:
         model.targets(job.test)
-    held = sum(min(part.samples.size * part.samples.dtype.itemsize, MOST_BYTES_IN_MEMORY) for part in parts)
+    held = sum(min(part.samples.size * part.samples.dtype.itemsize, MAX_BYTES_IN_MEMORY) for part in parts)
     memory = costs.LIBRARIES + held + costs.memory(model, *counts)
     return {
         "fit_seconds": round(reading + costs.seconds(model, data, *counts)),

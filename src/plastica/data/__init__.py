@@ -6,9 +6,9 @@ from pathlib import Path
 import numpy as np
 
 from plastica.data import folders
-from plastica.data.dataset import Dataset, joined
+from plastica.data.dataset import Dataset, concatenate
 from plastica.data.readers import reader_for
-from plastica.data.storage import mapped, spans
+from plastica.data.storage import map_rows, spans
 from plastica.data.target import Target
 from plastica.errors import InputError
 
@@ -35,7 +35,7 @@ def read_many(paths: list[Path], target: Target, skip_bad: bool = False) -> Data
     if files := {path: path for path, data in found.items() if not data}:
         parts.append(folders.read_files(files, target, next(iter(files)), {}))
         owners += parts[-1].names or []
-    return _accepted(joined(parts), target, skip_bad).subset(np.argsort(owners, kind="stable"))
+    return _accepted(concatenate(parts), target, skip_bad).subset(np.argsort(owners, kind="stable"))
 
 
 def _read(path: Path, target: Target) -> Dataset | None:
@@ -55,7 +55,7 @@ def _accepted(data: Dataset, target: Target, skip_bad: bool) -> Dataset:
         raise folders.unreadable(data.skipped)
     samples, change = data.samples, (data.shape[0], target.channels) if len(data.shape) > 2 else None
     if change == (1, 3):
-        return replace(data, samples=mapped(samples, lambda rows: rows.repeat(3, 1)))
+        return replace(data, samples=map_rows(samples, lambda rows: rows.repeat(3, 1)))
     if change == (3, 1) and all(((rows := samples[span]) == rows[:, :1]).all() for span in spans(samples)):
-        return replace(data, samples=mapped(samples, lambda rows: rows[:, :1]))
+        return replace(data, samples=map_rows(samples, lambda rows: rows[:, :1]))
     return data

@@ -8,16 +8,16 @@ from typing import Any, NamedTuple
 import numpy as np
 from PIL import Image
 
-from plastica.data.dataset import deepen
+from plastica.data.dataset import to_dtype
 from plastica.data.pixels import resized
 from plastica.data.readers import open_sample
 from plastica.data.sample import Sample, cause
-from plastica.data.storage import measured
+from plastica.data.storage import row_statistics
 from plastica.data.target import Target
 from plastica.errors import InputError
 
 
-def strictly() -> AbstractContextManager[Any]:
+def pixel_limit() -> AbstractContextManager[Any]:
     """Turn Pillow's warning of a picture past 89 megapixels into an error."""
     return warnings.catch_warnings(action="error", category=Image.DecompressionBombWarning)
 
@@ -67,7 +67,7 @@ class Chunk(NamedTuple):
 def decode_chunk(files: list[str], target: Target, keep: bool) -> Chunk:
     """Decode `files` to one number of channels and one type."""
     found, faults, notes, forms = {}, {}, [], Counter[Any]()
-    with strictly():
+    with pixel_limit():
         for file in files:
             try:
                 values, sample = decode(file, target)
@@ -84,6 +84,6 @@ def decode_chunk(files: list[str], target: Target, keep: bool) -> Chunk:
     chunk = np.zeros((len(files), common_channels(counts, target.channels), *(target.size or ())), dtype)
     for row, file in zip(chunk, files, strict=True):
         if file in found:
-            row[:] = deepen(found[file], dtype)
-    kept, known = (chunk, None) if keep else (chunk[:0].copy(), measured(chunk))
+            row[:] = to_dtype(found[file], dtype)
+    kept, known = (chunk, None) if keep else (chunk[:0].copy(), row_statistics(chunk))
     return Chunk(kept, known, faults, notes, forms, counts, peak)

@@ -13,7 +13,16 @@ from typing import Any
 
 import numpy as np
 
-from plastica.data.storage import Samples, already_measured, chained, mapped, measured, padded, selected, spans
+from plastica.data.storage import (
+    Samples,
+    cached_statistics,
+    concatenate_rows,
+    map_rows,
+    padded,
+    row_statistics,
+    select_rows,
+    spans,
+)
 from plastica.errors import InputError
 
 COLUMNS = "labels", "names", "splits", "groups", "weights", "recordings", "starts"
@@ -78,7 +87,7 @@ class Dataset:
     @cached_property
     def peak(self) -> float:
         """The largest magnitude. NaN, other than a gap in a signal, and inf are an error that names the sample."""
-        if (known := already_measured(self.samples)) is not None and np.isfinite(known["peak"]).all():
+        if (known := cached_statistics(self.samples)) is not None and np.isfinite(known["peak"]).all():
             return float(known["peak"].max())
         peak = 0.0
         for span in spans(self.samples):
@@ -94,7 +103,7 @@ class Dataset:
     @cached_property
     def digests(self) -> np.ndarray:
         """A number for each sample, which only its exact duplicates share."""
-        return measured(self.samples)["digest"]
+        return row_statistics(self.samples)["digest"]
 
     @cached_property
     def clusters(self) -> np.ndarray:
@@ -144,7 +153,7 @@ class Dataset:
             return self
         columns: Any = {name: own[rows] for name in COLUMNS if isinstance(own := getattr(self, name), np.ndarray)}
         columns["names"] = [self.name(row) for row in rows.tolist()]
-        part = replace(self, samples=selected(self.samples, rows) if samples is None else samples, **columns)
+        part = replace(self, samples=select_rows(self.samples, rows) if samples is None else samples, **columns)
         if samples is None and "digests" in vars(self):
             vars(part)["digests"] = self.digests[rows]
         return part
@@ -184,19 +193,19 @@ def no_labels(source: object) -> InputError:
     )
 
 
-def deepen(values: np.ndarray, dtype: np.dtype) -> np.ndarray:
+def to_dtype(values: np.ndarray, dtype: np.dtype) -> np.ndarray:
     """Return the same brightness in a wider type: integers span their type's range, and floats 0 to 1."""
     if values.dtype == dtype or values.dtype not in (np.uint8, np.uint16) or values.ndim < 3:
         return values.astype(dtype, copy=False)
     return (values * ((np.iinfo(dtype).max if dtype.kind == "u" else 1) / np.iinfo(values.dtype).max)).astype(dtype)
 
 
-def alike(parts: Sequence[Dataset]) -> list[Dataset]:
+def to_common_shape(parts: Sequence[Dataset]) -> list[Dataset]:
     """Return the parts with one shape and type: grey becomes colour among colour, and signals are padded."""
     if {len(part.shape) for part in parts} == {2}:
         longest = max(part.shape[1] for part in parts)
         pad = partial(padded, length=longest)
-        parts = [own if own.shape[1] == longest else replace(own, samples=mapped(own.samples, pad)) for own in parts]
+        parts = [own if own.shape[1] == longest else replace(own, samples=map_rows(own.samples, pad)) for own in parts]
     shape, dtype = max(part.shape for part in parts), np.result_type(*(part.samples.dtype for part in parts))
     for part in parts:
         if part.shape != shape and (len(shape) < 3 or (part.shape, shape[0]) != ((1, *shape[1:]), 3)):
@@ -207,16 +216,18 @@ def alike(parts: Sequence[Dataset]) -> list[Dataset]:
             )
 
     def widen(values: np.ndarray) -> np.ndarray:
-        return np.broadcast_to(deepen(values, dtype) if len(shape) > 2 else values.astype(dtype), (len(values), *shape))
+        return np.broadcast_to(
+            to_dtype(values, dtype) if len(shape) > 2 else values.astype(dtype), (len(values), *shape)
+        )
 
     same = shape, dtype
     return [
-        own if (own.shape, own.samples.dtype) == same else replace(own, samples=mapped(own.samples, widen))
+        own if (own.shape, own.samples.dtype) == same else replace(own, samples=map_rows(own.samples, widen))
         for own in parts
     ]
 
 
-def joined(parts: Sequence[Dataset], source: str | None = None) -> Dataset:
+def concatenate(parts: Sequence[Dataset], source: str | None = None) -> Dataset:
     """Return the parts one after another. Where only some have labels or groups, the others get blanks."""
     if len(parts) == 1:
         return parts[0]
@@ -235,7 +246,7 @@ def joined(parts: Sequence[Dataset], source: str | None = None) -> Dataset:
             [np.zeros(len(part), int) if part.starts is None else part.starts for part in parts]
         )
     skipped = {file: cause for part in parts for file, cause in part.skipped.items()}
-    samples = chained([part.samples for part in alike(parts)])
+    samples = concatenate_rows([part.samples for part in to_common_shape(parts)])
     columns |= {name: getattr(parts[0], name) for name in ("rate", "headings", "sampling_rate")}
     return Dataset(samples, source=source or parts[0].source, skipped=skipped, **columns)
 
@@ -246,4 +257,4 @@ def from_splits(splits: dict[str, Dataset], source: str) -> Dataset:
         replace(part, splits=np.full(len(part), split), names=[f"{split}/{part.name(row)}" for row in range(len(part))])
         for split, part in splits.items()
     ]
-    return replace(joined(parts), source=source)
+    return replace(concatenate(parts), source=source)

@@ -12,11 +12,11 @@ import joblib
 import numpy as np
 
 from plastica import distributed
-from plastica.data.chunks import Chunk, common_channels, decode, decode_chunk, strictly
-from plastica.data.dataset import deepen
+from plastica.data.chunks import Chunk, common_channels, decode, decode_chunk, pixel_limit
+from plastica.data.dataset import to_dtype
 from plastica.data.readers import open_sample
 from plastica.data.sample import bytes_in, cause
-from plastica.data.storage import Lazy, Samples, allocate, measured, selected, slices
+from plastica.data.storage import Lazy, Samples, allocate, row_statistics, select_rows, slices
 from plastica.data.target import Target
 from plastica.errors import InputError
 from plastica.progress import note, track
@@ -27,9 +27,9 @@ BYTES_WORTH_THREADS = 2**16
 """Files this large are decoded mostly without the GIL. Smaller ones go to processes, which take a moment to start."""
 BYTES_PER_OPENING = 4096
 PROBED_FILES = 200
-MOST_KEPT_CELLS = 2**31
+MAX_KEPT_CELLS = 2**31
 """Pixels or voxels, for all processes together. More are decoded anew whenever they are needed."""
-MOST_BRIGHTNESS = 32
+MAX_BRIGHTNESS = 32
 """Floats beyond this are not on the scale of 0 to 1."""
 
 
@@ -47,7 +47,7 @@ def usual_size(files: list[str], target: Target) -> tuple[int, ...]:
     """Return the median size of evenly spaced files, shrunk to fit the target's longest side."""
     sizes = []
     for file in files[:: -(-len(files) // PROBED_FILES)]:
-        with suppress(Exception), strictly():
+        with suppress(Exception), pixel_limit():
             sample = open_sample(file, target)
             spacing = sample.spacing if target.stretch and np.min(sample.spacing) > 0 else 1
             sizes.append(np.multiply(sample.size, spacing) / np.exp(np.log(spacing).mean()))
@@ -80,11 +80,11 @@ def _streamed(files: list[str], shape: tuple[int, ...], dtype: np.dtype, target:
 
         def fill(place: int) -> None:
             try:
-                out[place] = deepen(decode(file := files[rows[place]], target)[0][: shape[0]], dtype)
+                out[place] = to_dtype(decode(file := files[rows[place]], target)[0][: shape[0]], dtype)
             except Exception as error:
                 raise InputError(f"{file}: it could be read before, but not now ({cause(error)}); restore it") from None
 
-        with strictly(), ThreadPoolExecutor(_cores()) as pool:
+        with pixel_limit(), ThreadPoolExecutor(_cores()) as pool:
             list(pool.map(fill, range(len(rows))))
         return out
 
@@ -97,8 +97,8 @@ def decode_all(files: list[str], target: Target) -> Decoded:
     Grey among colour becomes colour, and 8 bits among 16 become 16.
     """
     size, counts = target.size or (), dict[int, str]()
-    keep, done = len(files) * math.prod(size) * distributed.world_size() <= MOST_KEPT_CELLS, list[tuple[slice, Chunk]]()
-    with strictly():
+    keep, done = len(files) * math.prod(size) * distributed.world_size() <= MAX_KEPT_CELLS, list[tuple[slice, Chunk]]()
+    with pixel_limit():
         samples: Any = np.empty((0, 0, *size), np.uint8)
         for part, chunk in _chunks(files, size, target, keep):
             counts |= chunk.counts
@@ -107,10 +107,10 @@ def decode_all(files: list[str], target: Target) -> Decoded:
             if (channels, dtype) != (samples.shape[1], samples.dtype):
                 wider = allocate((len(files) * keep, channels, *size), dtype)
                 for earlier, _ in done if keep else ():
-                    wider[earlier] = deepen(samples[earlier], dtype)
+                    wider[earlier] = to_dtype(samples[earlier], dtype)
                 samples = wider
             if keep:
-                samples[part] = deepen(chunk.samples, dtype)
+                samples[part] = to_dtype(chunk.samples, dtype)
             done.append((part, chunk._replace(samples=chunk.samples[:0].copy())))
     faults, notes, sizes, depths = dict[str, str](), [], Counter[str](), Counter[str]()
     for _, chunk in done:
@@ -119,18 +119,18 @@ def decode_all(files: list[str], target: Target) -> Decoded:
         for (original, channels, dtype), count in chunk.forms.items():
             sizes["×".join(map(str, original[::-1]))] += count
             depths[f"{channels} × {dtype}"] += count
-    if not target.full_scale and "uint" in "".join(depths) and max(chunk.peak for _, chunk in done) > MOST_BRIGHTNESS:
+    if not target.full_scale and "uint" in "".join(depths) and max(chunk.peak for _, chunk in done) > MAX_BRIGHTNESS:
         note(f"the files are stored in several types ({', '.join(depths)}), so all keep their own values")
         return decode_all(files, replace(target, full_scale=1))
     fields = {"skipped": faults, "originals": {"sizes": sizes, "depths": depths}}
     good = np.flatnonzero([file not in faults for file in files])
     if keep:
-        return Decoded(selected(samples, good) if faults else samples, notes, fields)
+        return Decoded(select_rows(samples, good) if faults else samples, notes, fields)
     stream = _streamed([files[place] for place in good], samples.shape[1:], samples.dtype, target)
     known = np.concatenate([chunk.known for _, chunk in done])[good]
     for part, chunk in done:
         own = slice(*good.searchsorted([part.start, part.stop]))
         if (chunk.samples.shape, chunk.samples.dtype) != (samples.shape, samples.dtype) and own.start < own.stop:
-            known[own] = measured(stream[own])
+            known[own] = row_statistics(stream[own])
     stream.known = known
     return Decoded(stream, notes, fields)

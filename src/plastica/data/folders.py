@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from plastica.data import roles
-from plastica.data.dataset import SPLITS, Dataset, from_splits, joined
+from plastica.data.dataset import SPLITS, Dataset, concatenate, from_splits
 from plastica.data.decoding import decode_all, usual_size
 from plastica.data.readers import PICTURE, READERS, Reader, reader_for, tar
 from plastica.data.recordings import read_all
@@ -44,7 +44,7 @@ def _read_splits(folder: Path, splits: dict[str, list[str]], target: Target) -> 
             data for read, name in zip(reads, names, strict=True) if read and (data := read(folder / name, target))
         ]
         if parts:
-            found[split] = parts[0] if len(parts) == 1 else replace(joined(parts), names=None)
+            found[split] = parts[0] if len(parts) == 1 else replace(concatenate(parts), names=None)
             target = replace(target, headings=target.headings or parts[0].headings)
     return from_splits(found, str(folder)) if "train" in found else None
 

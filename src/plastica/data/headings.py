@@ -10,7 +10,7 @@ from plastica.data import sheets
 from plastica.data.sheets import Row
 from plastica.errors import InputError
 
-MOST_BYTES = 2**30
+MAX_BYTES = 2**30
 NAME_WORDS = {
     "sample",
     "file",
@@ -60,13 +60,13 @@ def to_numbers(cells: Sequence[str]) -> np.ndarray:
 
 def count_cells(cells: Sequence[str]) -> tuple[int, int]:
     """Return how many of the first cells hold a number, and how many hold text."""
-    filled = [cell for cell in cells[: sheets.MOST_COLUMNS] if cell.lower() not in MISSING]
+    filled = [cell for cell in cells[: sheets.MAX_COLUMNS] if cell.lower() not in MISSING]
     return (numbers := sum(NUMBER.fullmatch(cell) is not None for cell in filled)), len(filled) - numbers
 
 
 def read_numeric_table(path: Path, recording: bool) -> tuple[list[str], list[Row], list[str]]:
     """Return the headings, if there are any, the rows of values, and notes on what was left out below them."""
-    rows = list(sheets.readings(path, "\t;|, ", MOST_BYTES)[0])
+    rows = list(sheets.readings(path, "\t;|, ", MAX_BYTES)[0])
     filled, notes = [row for row in rows if any(row[1])], []
     if not (last := [cells for _, cells in filled[-20:] if count_cells(cells)[0]]):
         raise InputError(f"{path}: it {'has no rows of numbers' if filled else 'is empty'}; export it again")

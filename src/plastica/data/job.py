@@ -9,9 +9,9 @@ from pathlib import Path
 import numpy as np
 
 from plastica.data import folders, read
-from plastica.data.dataset import Dataset, alike, joined, no_labels
+from plastica.data.dataset import Dataset, concatenate, no_labels, to_common_shape
 from plastica.data.labelling import with_labels
-from plastica.data.signals import trimmed
+from plastica.data.signals import trim_padding
 from plastica.data.sources import Sources
 from plastica.data.target import Target
 from plastica.errors import InputError
@@ -91,7 +91,7 @@ def gather(sources: Sources, target: Target, cut: Callable[[Dataset], Dataset] =
     if "unlabelled" in parts:
         parts["unlabelled"] = replace(parts["unlabelled"], labels=None)
     tabled = with_labels(list(parts.values()), sources)
-    parts = dict(zip(parts, alike([cut(part) for part in tabled]), strict=True))
+    parts = dict(zip(parts, to_common_shape([cut(part) for part in tabled]), strict=True))
     main, test = parts["data"], parts.get("test") and held_out(parts["test"])
     if main.splits is not None and "train" in main.splits:
         test = test or (held_out(main) if np.isin(main.splits, ("test", "val")).any() else None)
@@ -100,15 +100,15 @@ def gather(sources: Sources, target: Target, cut: Callable[[Dataset], Dataset] =
     if more := parts.get("unlabelled"):
         more = more if more.splits is None else _part(more, more.splits != "test")
         pools += [replace(more, names=[f"{more.root}/{more.name(row)}" for row in range(len(more))])] if more else []
-    pools = trimmed(pools)
+    pools = trim_padding(pools)
     labelled, unlabelled = (
         [part for pool in pools if (part := _part(pool, pool.labelled == side))] for side in (True, False)
     )
-    rest = joined([replace(part, labels=None) for part in unlabelled]) if unlabelled else None
+    rest = concatenate([replace(part, labels=None) for part in unlabelled]) if unlabelled else None
     if test and not test.labelled.any() and not sources.test:
         note(f"{main.root}: its test split has no labels, and is left out")
         test = None
-    return Job(joined(labelled) if labelled else None, rest, test and only_labelled(test), skipped, originals)
+    return Job(concatenate(labelled) if labelled else None, rest, test and only_labelled(test), skipped, originals)
 
 
 def held_out(data: Dataset, split: str | None = None) -> Dataset:

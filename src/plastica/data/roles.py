@@ -14,7 +14,7 @@ from plastica.errors import InputError
 from plastica.progress import note
 
 LITTER = {"__MACOSX", "@eaDir", "$RECYCLE.BIN", "System Volume Information", "Thumbs.db", "desktop.ini", "DICOMDIR"}
-MOST_DEPTH = 64
+MAX_DEPTH = 64
 WEIGHTS = {"pictures": 2, "sounds": 2, "biosignals": 2, "tables": 1, "arrays": 1, "archives": 1}
 """Tables and arrays often stand beside the samples, so they must be over twice as many to be the samples."""
 MASK = re.compile(r"[-_. ](cp_)?(masks?|seg|segmentation|labels?|gt)$", re.IGNORECASE)
@@ -30,8 +30,8 @@ def walk(folder: str, faults: dict[str, str], prefix: str = "", outer: tuple[str
     """Return the paths of all files by their names within `folder`. Broken links and the like go into `faults`."""
     if (real := os.path.realpath(folder)) in outer:
         return {}
-    if len(outer) > MOST_DEPTH:
-        raise InputError(f"{outer[1]}: it has folders more than {MOST_DEPTH} deep; move the samples up")
+    if len(outer) > MAX_DEPTH:
+        raise InputError(f"{outer[1]}: it has folders more than {MAX_DEPTH} deep; move the samples up")
     entries, files = [entry for entry in os.scandir(folder) if not is_litter(entry.name)], {}
     # A run that was moved among the data has pictures of its own.
     if prefix and {"run.json", "weights.safetensors"} <= {entry.name for entry in entries}:

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-MOST_VALUES = 2**28
+MAX_VALUES = 2**28
 
 
 @dataclass
@@ -71,8 +71,8 @@ def bytes_in(file: str) -> int:
 
 def check_size(shape: Sequence[int]) -> None:
     """Refuse a header that claims too many values."""
-    if math.prod(shape) > MOST_VALUES:
-        raise ValueError(f"its header claims {tuple(shape)}, past the limit of {MOST_VALUES:,} values")
+    if math.prod(shape) > MAX_VALUES:
+        raise ValueError(f"its header claims {tuple(shape)}, past the limit of {MAX_VALUES:,} values")
 
 
 def cause(error: Exception) -> str:

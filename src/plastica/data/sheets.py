@@ -12,7 +12,7 @@ from plastica.data import parquet, workbooks
 from plastica.errors import InputError
 from plastica.files import read_text
 
-MOST_BYTES, MOST_COLUMNS = 2**27, 256
+MAX_BYTES, MAX_COLUMNS = 2**27, 256
 TRIAL_ROWS = 200
 """These many decide which sheet, separator and headings are meant."""
 FORMULA = re.compile(r"'*(?:[=@\t\r]|[+-](?!\d*\.?\d*(?:[eE][+-]?\d+)?$))")
@@ -42,7 +42,7 @@ def text_at(path: Path, row: Row, place: int | None) -> str:
     return unicodedata.normalize("NFC", cell[1:] if cell[:1] == "'" and FORMULA.match(cell) else cell)
 
 
-def readings(path: Path, separators: str = "\t;|,", most_bytes: int = MOST_BYTES) -> list[Iterator[Row]]:
+def readings(path: Path, separators: str = "\t;|,", max_bytes: int = MAX_BYTES) -> list[Iterator[Row]]:
     """Return the rows of each sheet, or for each separator that the file may have, the likeliest first."""
     suffix = path.suffix.lower()
     if not path.is_file():
@@ -52,8 +52,8 @@ def readings(path: Path, separators: str = "\t;|,", most_bytes: int = MOST_BYTES
     if suffix == ".parquet":
         return [_numbered(parquet.read_rows(path), path)]
     if suffix in (".xlsx", ".xlsm"):
-        return [_numbered(sheet, path) for sheet in workbooks.read_sheets(path, most_bytes, MOST_COLUMNS)]
-    text = read_text(path, most_bytes)
+        return [_numbered(sheet, path) for sheet in workbooks.read_sheets(path, max_bytes, MAX_COLUMNS)]
+    text = read_text(path, max_bytes)
     lines = [line for line in map(str.strip, text.split("\n", TRIAL_ROWS)[:TRIAL_ROWS]) if line]
     last = [re.sub(r'"[^"]*"', "", line).strip(" ") for line in text.rstrip().rsplit("\n", 20)[-20:] if line.strip()]
     usual = [mark for mark in separators if 2 * sum(mark in line for line in last) > len(last)]

@@ -8,7 +8,7 @@ from itertools import pairwise
 import numpy as np
 
 from plastica.data.dataset import Dataset
-from plastica.data.storage import Lazy, Samples, allocate, mapped, padded, spans
+from plastica.data.storage import Lazy, Samples, allocate, map_rows, padded, spans
 
 
 class Ragged(Lazy):
@@ -42,7 +42,7 @@ def _length(signal: np.ndarray) -> int:
     return signal.shape[1] - int((~np.isnan(signal)).any(0)[::-1].argmax())
 
 
-def filled(batch: np.ndarray, padded: bool, usual: Sequence[float] | np.ndarray | None = None) -> np.ndarray:
+def fill_gaps(batch: np.ndarray, padded: bool, usual: Sequence[float] | np.ndarray | None = None) -> np.ndarray:
     """Return `batch` with straight lines across its gaps, and each channel's first and last values held.
 
     Where `padded`, a signal's end stays NaN. A channel with no values at all takes its `usual` one, or zero.
@@ -58,7 +58,7 @@ def filled(batch: np.ndarray, padded: bool, usual: Sequence[float] | np.ndarray 
     return batch
 
 
-def trimmed(parts: list[Dataset]) -> list[Dataset]:
+def trim_padding(parts: list[Dataset]) -> list[Dataset]:
     """Return the parts without the padding that none of them needs, so that other data's length decides nothing."""
     if len(parts[0].shape) != 2:
         return parts
@@ -67,7 +67,7 @@ def trimmed(parts: list[Dataset]) -> list[Dataset]:
     )
     if longest == parts[0].shape[1]:
         return parts
-    return [replace(part, samples=mapped(part.samples, lambda rows: rows[..., :longest])) for part in parts]
+    return [replace(part, samples=map_rows(part.samples, lambda rows: rows[..., :longest])) for part in parts]
 
 
 def _recordings(samples: Samples) -> Sequence[np.ndarray]:

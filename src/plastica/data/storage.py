@@ -14,7 +14,7 @@ from typing import IO, Any
 import numpy as np
 import numpy.typing as npt
 
-MOST_BYTES_IN_MEMORY = 2**29
+MAX_BYTES_IN_MEMORY = 2**29
 SPAN_VALUES = 2**22
 
 
@@ -24,7 +24,7 @@ class Lazy:
     def __init__(self, count: int, fetch: Callable[[np.ndarray], np.ndarray], known: np.ndarray | None = None) -> None:
         self.fetch, none = fetch, fetch(np.arange(0))
         self.known = known
-        """What `measured` gives, for rows that are dear to fetch."""
+        """What `row_statistics` gives, for rows that are dear to fetch."""
         self.shape, self.dtype = (count, *none.shape[1:]), none.dtype
         self.ndim, self.size = none.ndim, math.prod(self.shape)
 
@@ -67,24 +67,24 @@ type Samples = np.ndarray | Lazy
 
 def allocate(shape: tuple[int, ...], dtype: npt.DTypeLike) -> np.ndarray | Stored:
     """Return rows to fill: in memory, or if they are many, in a nameless temporary file."""
-    if math.prod(shape) * np.dtype(dtype).itemsize <= MOST_BYTES_IN_MEMORY:
+    if math.prod(shape) * np.dtype(dtype).itemsize <= MAX_BYTES_IN_MEMORY:
         return np.empty(shape, dtype)
     return Stored(tempfile.TemporaryFile(), shape, dtype)
 
 
-def mapped(samples: Samples, change: Callable[[np.ndarray], np.ndarray]) -> Lazy:
+def map_rows(samples: Samples, change: Callable[[np.ndarray], np.ndarray]) -> Lazy:
     return Lazy(len(samples), lambda rows: change(samples[rows]))
 
 
-def selected(samples: Samples, places: np.ndarray) -> Samples:
+def select_rows(samples: Samples, places: np.ndarray) -> Samples:
     """Return those rows, copied only if they are small."""
     if len(places) * math.prod(samples.shape[1:]) <= SPAN_VALUES:
         return samples[places]
-    known = already_measured(samples)
+    known = cached_statistics(samples)
     return Lazy(len(places), lambda rows: samples[places[rows]], None if known is None else known[places])
 
 
-def chained(parts: Sequence[Samples]) -> Samples:
+def concatenate_rows(parts: Sequence[Samples]) -> Samples:
     """Return the parts one after another. They must share their shape and type."""
     starts = np.cumsum([0, *map(len, parts)])
 
@@ -96,8 +96,8 @@ def chained(parts: Sequence[Samples]) -> Samples:
 
     if len(parts) == 1:
         return parts[0]
-    dear = any(already_measured(part) is not None for part in parts)
-    return Lazy(int(starts[-1]), fetch, np.concatenate(list(map(measured, parts))) if dear else None)
+    dear = any(cached_statistics(part) is not None for part in parts)
+    return Lazy(int(starts[-1]), fetch, np.concatenate(list(map(row_statistics, parts))) if dear else None)
 
 
 def padded(signals: np.ndarray, length: int) -> np.ndarray:
@@ -118,13 +118,13 @@ def spans(samples: Samples) -> list[slice]:
     return slices(len(samples), max(1, SPAN_VALUES // math.prod(samples.shape[1:])))
 
 
-def already_measured(samples: Samples) -> np.ndarray | None:
+def cached_statistics(samples: Samples) -> np.ndarray | None:
     return samples.known if isinstance(samples, Lazy) else None
 
 
-def measured(samples: Samples) -> np.ndarray:
+def row_statistics(samples: Samples) -> np.ndarray:
     """Return each row's `digest`, which only its exact duplicates share, and its largest magnitude, `peak`."""
-    if (known := already_measured(samples)) is not None:
+    if (known := cached_statistics(samples)) is not None:
         return known
     found = np.empty(len(samples), [("digest", np.int64), ("peak", np.float64)])
     for span in spans(samples):

@@ -76,7 +76,7 @@ def _cell(cells: list[str], place: int) -> str:
 
 
 def _columns(rows: list[Row]) -> list[tuple[str, ...]]:
-    return list(islice(zip_longest(*(cells for _, cells in rows), fillvalue=""), sheets.MOST_COLUMNS))
+    return list(islice(zip_longest(*(cells for _, cells in rows), fillvalue=""), sheets.MAX_COLUMNS))
 
 
 def _matches(rows: list[Row], matcher: Matcher) -> list[int]:

@@ -10,30 +10,30 @@ from typing import Any
 from plastica.errors import InputError
 
 
-def read_sheets(path: Path, most_bytes: int, most_columns: int) -> list[list[list[str]]]:
+def read_sheets(path: Path, max_bytes: int, max_columns: int) -> list[list[list[str]]]:
     """Return the rows of each visible sheet, with the cells as Excel shows them."""
     import openpyxl
 
     try:
         with zipfile.ZipFile(path) as archive, path.open("rb") as file, warnings.catch_warnings(action="ignore"):
-            if sum(member.file_size for member in archive.infolist()) > most_bytes:
-                raise ValueError(f"it unpacks to more than the limit of {most_bytes // 2**20} MiB")
+            if sum(member.file_size for member in archive.infolist()) > max_bytes:
+                raise ValueError(f"it unpacks to more than the limit of {max_bytes // 2**20} MiB")
             # A formula gives its last result, or where it has none its own text.
             books = [openpyxl.load_workbook(file, read_only=True, data_only=results) for results in (True, False)]
             pairs = zip(*(book.worksheets for book in books), strict=True)
-            return [_rows(own, other, most_columns) for own, other in pairs if own.sheet_state == "visible"]
+            return [_rows(own, other, max_columns) for own, other in pairs if own.sheet_state == "visible"]
     # openpyxl passes on whatever its XML and zip readers raise.
     except Exception as error:
         raise InputError(f"{path}: it cannot be read as a workbook ({error}); save it as .xlsx or .csv") from error
 
 
-def _rows(results: Any, formulas: Any, most_columns: int) -> list[list[str]]:
+def _rows(results: Any, formulas: Any, max_columns: int) -> list[list[str]]:
     from openpyxl.utils import range_boundaries
 
     for sheet in results, formulas:
         sheet.reset_dimensions()
     rows = [
-        [_shown(*pair) for pair in zip(own[:most_columns], others, strict=False)]
+        [_shown(*pair) for pair in zip(own[:max_columns], others, strict=False)]
         for own, others in zip(results.iter_rows(), formulas.iter_rows(), strict=True)
     ]
     # A merged cell's text holds for every row that it covers. Read-only sheets do not list those cells.

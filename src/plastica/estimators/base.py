@@ -14,7 +14,7 @@ from sklearn.utils.validation import check_consistent_length, check_is_fitted, v
 
 from plastica.api import fitting, runs
 from plastica.data import Dataset
-from plastica.data.dataset import alike
+from plastica.data.dataset import to_common_shape
 from plastica.data.job import Job
 from plastica.data.layouts import arrange, arrange_like
 from plastica.data.signals import by_recording, windows
@@ -132,7 +132,7 @@ class CompetitiveEstimator(BaseEstimator):
         else:
             recipe = catalogue.load(self.recipe, settings, kind_of(given[0].shape))
         given = [windows(part, recipe.input.window, recipe.input.rate) for part in given]
-        cut = iter(alike(given) if len(given[0].shape) == 2 else given)
+        cut = iter(to_common_shape(given) if len(given[0].shape) == 2 else given)
         labelled, unlabelled, test = (part and next(cut) for part in parts)
         state = self.random_state
         seed = int(state if isinstance(state, int | np.integer) else check_random_state(state).randint(2**31))

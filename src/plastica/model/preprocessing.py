@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from plastica.data import Dataset, Target, signals
-from plastica.data.storage import selected, spans
+from plastica.data.storage import select_rows, spans
 from plastica.errors import InputError
 from plastica.kernels import Shape, to_device
 from plastica.model.augmentation import BatchRandom, crop_and_flip
@@ -75,7 +75,7 @@ class Preprocessing(nn.Module):
         gap = sum(map(len, sources)) // max(ENOUGH_SAMPLES, ENOUGH_VALUES // first.size)
         for data in sources:
             self.check(data)
-            samples = selected(data.samples, np.arange(0, len(data), gap)) if gap > 1 else data.samples
+            samples = select_rows(data.samples, np.arange(0, len(data), gap)) if gap > 1 else data.samples
             for span in spans(samples):
                 values = np.multiply(samples[span], self.scale(data.samples.dtype), dtype=np.float64)
                 values -= origin
@@ -142,7 +142,7 @@ class Preprocessing(nn.Module):
         if self.settings.normalise == "standardise":
             values /= self.deviation.numpy()
         if len(self.shape) == 2:
-            values = signals.filled(values, padded=self.any_length)
+            values = signals.fill_gaps(values, padded=self.any_length)
         return to_device(values.astype(np.float32, copy=False), self.device)
 
     def upload(self, samples: np.ndarray) -> Tensor:
@@ -169,7 +169,7 @@ class Preprocessing(nn.Module):
         if len(self.shape) == 2:
             if samples.shape[2] > self.shape[1]:
                 raise InputError(f"an ONNX file takes signals of up to {self.shape[1]} values; use the run folder")
-            samples = signals.filled(samples, self.any_length, self.mean.numpy(force=True)[:, 0])
+            samples = signals.fill_gaps(samples, self.any_length, self.mean.numpy(force=True)[:, 0])
             samples = signals.padded(samples, self.shape[1])
         if samples.dtype == self.dtype:
             return np.ascontiguousarray(samples)

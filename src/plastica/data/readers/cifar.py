@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from plastica.data.dataset import Dataset
-from plastica.data.storage import Stored, mapped, spans
+from plastica.data.storage import Stored, map_rows, spans
 from plastica.data.target import Target
 from plastica.errors import InputError
 
@@ -21,5 +21,5 @@ def read_cifar(path: Path, target: Target) -> Dataset:
     labels = [batch[span][:, 0].copy() for span in spans(batch)]
     if rest or not labels or max(part.max() for part in labels) >= len(CLASSES):
         raise InputError(f"{path}: it is not a whole CIFAR-10 batch of {RECORD:,}-byte records; fetch it again")
-    pictures = mapped(batch, lambda records: records[:, 1:].reshape(-1, 3, 32, 32))
+    pictures = map_rows(batch, lambda records: records[:, 1:].reshape(-1, 3, 32, 32))
     return Dataset(pictures, CLASSES[np.concatenate(labels)], source=str(path))

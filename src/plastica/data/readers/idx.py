@@ -14,7 +14,7 @@ from plastica.errors import InputError
 
 TYPES = {0x08: ">u1", 0x09: ">i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
 GZIP = b"\x1f\x8b"
-MOST_BYTES = 2**33
+MAX_BYTES = 2**33
 
 
 def is_idx(head: bytes) -> bool:
@@ -54,7 +54,7 @@ def _read_array(path: Path) -> np.ndarray:
             dtype = np.dtype(TYPES[head[2]])
             shape = tuple(int.from_bytes(file.read(4)) for _ in range(head[3]))
             size = math.prod(shape) * dtype.itemsize
-            if size > MOST_BYTES:
+            if size > MAX_BYTES:
                 raise InputError(f"{path}: its header claims {shape}, past the limit of 8 GiB; split it")
             values = file.read(size + 1)
         except (EOFError, zlib.error, gzip.BadGzipFile) as error:

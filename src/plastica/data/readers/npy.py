@@ -12,8 +12,8 @@ from numpy.lib import format as npy
 
 from plastica.data.dataset import SPLITS, Dataset, from_splits
 from plastica.data.layouts import arrange, layout_for, sample_axes
-from plastica.data.sample import MOST_VALUES, Sample, check_size
-from plastica.data.storage import Samples, Stored, allocate, mapped, spans
+from plastica.data.sample import MAX_VALUES, Sample, check_size
+from plastica.data.storage import Samples, Stored, allocate, map_rows, spans
 from plastica.data.target import Target
 from plastica.errors import InputError
 from plastica.memory import require
@@ -21,7 +21,7 @@ from plastica.progress import note
 
 SAMPLE_WORDS = {"x", "image", "images", "data", "sample", "samples", "signal", "signals", "volume", "volumes"}
 LABEL_WORDS = {"y", "label", "labels", "target", "targets", "class"}
-MOST_UNPACKED_BYTES = 2**36
+MAX_UNPACKED_BYTES = 2**36
 DAMAGED = ValueError, EOFError, zipfile.BadZipFile, zlib.error, NotImplementedError, RuntimeError
 
 
@@ -101,15 +101,15 @@ def _header(file: IO[bytes], size: int) -> tuple[tuple[int, ...], bool, np.dtype
     shape, by_columns, dtype = read(file)
     if dtype.kind not in "biufU":
         raise ValueError(f"it holds {'Python objects, which are never unpickled' if dtype.hasobject else dtype}")
-    if not shape or min(shape) < 1 or math.prod(shape[1:]) > MOST_VALUES:
-        raise ValueError(f"its shape is {shape}; there must be samples, of 1 to {MOST_VALUES:,} values each")
+    if not shape or min(shape) < 1 or math.prod(shape[1:]) > MAX_VALUES:
+        raise ValueError(f"its shape is {shape}; there must be samples, of 1 to {MAX_VALUES:,} values each")
     if math.prod(shape) * dtype.itemsize > size - file.tell():
         raise ValueError(f"it is shorter than the shape {shape} in its header")
     return shape, by_columns, dtype
 
 
 def _member(archive: zipfile.ZipFile, name: str) -> Samples:
-    if (size := archive.getinfo(name).file_size) > MOST_UNPACKED_BYTES:
+    if (size := archive.getinfo(name).file_size) > MAX_UNPACKED_BYTES:
         raise ValueError(f"{name} unpacks to {size / 2**30:.0f} GiB, past the limit of 64; an .npy file has none")
     with archive.open(name) as file:
         shape, by_columns, dtype = _header(file, size)
@@ -131,7 +131,7 @@ def _dataset(array: Samples, labels: Samples | None, target: Target, source: str
         layout = layout_for(array.shape, target)
     except InputError as error:
         raise InputError(f"{source}: " + re.sub(r'layout="(\w+)"', r"--layout \1", str(error))) from error
-    samples = mapped(array, lambda rows: arrange(rows, layout))
+    samples = map_rows(array, lambda rows: arrange(rows, layout))
     if announce and not (target.layout or target.size):
         reading = f"{array.shape} is read as {layout}, so a sample is {samples.shape[1:]} with its channels first"
         note(f"{Path(source).name}: {reading}; --layout overrides that")

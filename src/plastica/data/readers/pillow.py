@@ -11,7 +11,7 @@ from plastica.data.sample import Sample, source
 from plastica.data.target import Target
 
 DEEP = {"I;16": np.uint16, "I;16L": np.uint16, "I;16B": np.uint16, "I": np.float32, "F": np.float32}
-MOST_BYTES = 2**30
+MAX_BYTES = 2**30
 
 
 def suffixes() -> tuple[str, ...]:
@@ -25,7 +25,7 @@ def open_picture(file: str, target: Target) -> Sample:
     """Open a picture, which is resized as it is decoded."""
     if isinstance(stream := source(file), str):
         with open(stream, "rb") as opened:  # noqa: PTH123 (making a Path adds a tenth to the time for a small picture)
-            if opened.seek(0, io.SEEK_END) > MOST_BYTES:
+            if opened.seek(0, io.SEEK_END) > MAX_BYTES:
                 raise ValueError("it is past the limit of 1 GiB")
             opened.seek(0)
             stream = io.BytesIO(opened.read())

@@ -15,7 +15,7 @@ from plastica.data.target import Target
 CLOCK_WORDS = {"time", "t", "timestamp", "timestamps", "date", "datetime", "seconds", "sec", "ms", "elapsed", "zeit"}
 COUNTER_WORDS = {"index", "idx", "counter", "sample", "frame", "tick", "step", "packet", "row", "unnamed", "epoch"}
 ID_WORDS = {"id", "subject", "participant", "user", "patient", "trial", "session", "activity"} | LABEL_WORDS - {"y"}
-FEWEST_STEPS = 16
+MIN_STEPS = 16
 """Fewer steps do not show that a column is a clock."""
 
 
@@ -65,7 +65,7 @@ def _is_clock(name: str, values: np.ndarray) -> bool:
     # T_inlet is a temperature, and a counter may wrap around.
     if words(name) & (CLOCK_WORDS | COUNTER_WORDS) and (steps < 0).sum() <= (steps > 0).sum() // 7:
         return bool(steps.any()) or words(name) <= CLOCK_WORDS - {"t"}
-    if len(steps) < FEWEST_STEPS or steps.min() < 0 or not steps.any():
+    if len(steps) < MIN_STEPS or steps.min() < 0 or not steps.any():
         return False
     even = (abs(steps - np.median(steps)) < 0.35 * np.median(steps)).mean() > 0.9
     return bool(even or np.corrcoef(steps.cumsum(), np.arange(len(steps)))[0, 1] > 0.995)

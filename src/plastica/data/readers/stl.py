@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from plastica.data.dataset import Dataset
-from plastica.data.storage import Stored, mapped
+from plastica.data.storage import Stored, map_rows
 from plastica.data.target import Target
 from plastica.errors import InputError
 
@@ -21,5 +21,5 @@ def read_stl(path: Path, target: Target) -> Dataset:
     labels = np.fromfile(beside, np.uint8) if beside.is_file() else None
     if rest or (labels is not None and (len(labels) != count or not np.isin(labels, range(1, 11)).all())):
         raise InputError(f"{path}: it or its labels file is not a whole file of STL-10; fetch them again")
-    pictures = mapped(Stored(path.open("rb"), (count, *SHAPE), np.uint8), lambda rows: rows.swapaxes(2, 3))
+    pictures = map_rows(Stored(path.open("rb"), (count, *SHAPE), np.uint8), lambda rows: rows.swapaxes(2, 3))
     return Dataset(pictures, None if labels is None else CLASSES[labels - 1], source=str(path))

@@ -9,7 +9,7 @@ from plastica.data.sample import Part
 from plastica.errors import InputError
 
 SUFFIXES = ".tar", ".tar.gz", ".tgz", ".tar.xz", ".tar.bz2", ".tar.zst"
-MOST_LABEL_BYTES = 1024
+MAX_LABEL_BYTES = 1024
 
 
 def list_members(path: str, is_litter: Callable[[str], bool]) -> tuple[dict[str, Part], dict[str, str]]:
@@ -29,7 +29,7 @@ def list_members(path: str, is_litter: Callable[[str], bool]) -> tuple[dict[str,
                     raise InputError(f"{path}: {name} is a link or a sparse file; pack it with tar --dereference")
                 if name.lower().endswith(".cls"):
                     file.seek(member.offset_data)
-                    labels[key(name)] = file.read(min(member.size, MOST_LABEL_BYTES)).decode("utf-8-sig").strip()
+                    labels[key(name)] = file.read(min(member.size, MAX_LABEL_BYTES)).decode("utf-8-sig").strip()
                 else:
                     files[name] = Part.of(f"{path}/{name}", name, archive=(path, member.offset_data, member.size))
             # tarfile takes a cut between members, or in a header, for the end.

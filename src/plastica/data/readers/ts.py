@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from plastica.data.dataset import Dataset
-from plastica.data.headings import MOST_BYTES, count_cells, to_numbers
+from plastica.data.headings import MAX_BYTES, count_cells, to_numbers
 from plastica.data.readers.rows import parse_signals
 from plastica.data.sheets import text_at
 from plastica.data.signals import Ragged
@@ -14,13 +14,13 @@ from plastica.data.target import Target
 from plastica.errors import InputError
 from plastica.files import read_text
 
-MOST_STRETCH = 100
+MAX_STRETCH = 100
 """Time stamps may leave a signal this many times as long as its values are many."""
 
 
 def read_ts(path: Path, target: Target) -> Dataset:
     """Read the signals, with their classes or numbers."""
-    lines = [(number, line.strip()) for number, line in enumerate(read_text(path, MOST_BYTES).split("\n"), 1)]
+    lines = [(number, line.strip()) for number, line in enumerate(read_text(path, MAX_BYTES).split("\n"), 1)]
     header = {
         words[0]: words[1:2] == ["true"] for _, text in lines if text[:1] == "@" and (words := text.lower().split())
     }
@@ -49,7 +49,7 @@ def _stamped(line: str) -> np.ndarray:
         channels.append((times, to_numbers([value for _, _, value in pairs])))
     every = np.unique(np.concatenate([times for times, _ in channels]))
     step = np.median(np.diff(every)) if len(every) > 1 else 1
-    if not (length := (every[-1] - every[0]) / step) <= MOST_STRETCH * len(every):
+    if not (length := (every[-1] - every[0]) / step) <= MAX_STRETCH * len(every):
         raise ValueError("its times are too uneven for even steps")
     out = np.full((len(channels), round(length) + 1), np.nan)
     for row, (times, values) in zip(out, channels, strict=True):
