@@ -1,5 +1,8 @@
 """Operations on one picture or volume, as (channels, *size)."""
 
+from functools import lru_cache
+from typing import Any
+
 import numpy as np
 
 from plastica.data.storage import slices
@@ -40,15 +43,21 @@ def resized(values: np.ndarray, size: tuple[int, ...], stretch: bool) -> np.ndar
     dtype = values.dtype.newbyteorder("=") if whole else np.dtype(np.float32)
     if values.shape[1:] == size:
         return values.astype(dtype, copy=False)
-    from scipy.sparse import csr_array
-
     steps, planes = np.divide(values.shape[1:], size), list(values)
     for side, step in zip(size, steps if stretch or len(size) == 3 else [steps.min()] * 2, strict=True):
         cells, *rest = planes[0].shape
-        distances = np.arange(cells) + 0.5 - cells / 2 - (np.arange(side)[:, None] + 0.5 - side / 2) * step
-        weights = np.maximum(1 - abs(distances) / max(step, 1), 0).astype(np.float32)
-        matrix = csr_array(weights / weights.sum(1, keepdims=True))
+        matrix = _triangle_filter(cells, side, step)
         planes = [
             (matrix @ np.asarray(each, np.float32, "C").reshape(cells, -1)).T.reshape(*rest, side) for each in planes
         ]
     return (np.round(planes) if whole else np.array(planes)).astype(dtype)
+
+
+@lru_cache(maxsize=32)
+def _triangle_filter(cells: int, side: int, step: float) -> Any:
+    """Return the sparse (side, cells) matrix that takes averages `step` cells apart, about the centre."""
+    from scipy.sparse import csr_array
+
+    distances = np.arange(cells) + 0.5 - cells / 2 - (np.arange(side)[:, None] + 0.5 - side / 2) * step
+    weights = np.maximum(1 - abs(distances) / max(step, 1), 0).astype(np.float32)
+    return csr_array(weights / weights.sum(1, keepdims=True))
