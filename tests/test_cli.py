@@ -64,7 +64,7 @@ def test_a_new_readout_on_an_old_runs_features(plastica, run, digit_folders, tmp
     assert_refused(plastica(*command, "--set", "layers.1.units=8"), "features are kept")
     assert plastica(*command, "--set", "readout.penalty=10").status == 0
     old, new = runs.read(run), runs.read(tmp_path / "second")
-    assert (new.classes.tolist(), new.notes["penalty"]) == (["round", "straight"], 10)
+    assert (new.classes.tolist(), new.history.penalty) == (["round", "straight"], 10)
     assert all(map(torch.equal, old.network.state_dict().values(), new.network.state_dict().values(), strict=False))
     assert plastica("predict", tmp_path / "second", digit_folders / "train" / "zero").out.count("straight") == 0
 
@@ -113,7 +113,7 @@ def test_a_failed_save_keeps_the_old_run(plastica, run, digit_folders, monkeypat
     def full(*_):
         raise OSError(28, "No space left on device")
 
-    monkeypatch.setattr("plastica.report.draw", full)
+    monkeypatch.setattr("plastica.report.write", full)
     assert_refused(plastica("fit", digit_folders / "train", "-o", run, "--seed", 5, "--overwrite", *QUICK), "No space")
     assert runs.read(run).seed == 0
     assert list(run.parent.iterdir()) == [run]

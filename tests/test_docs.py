@@ -47,13 +47,13 @@ def test_the_reference_is_generated_from_the_docstrings():
 
 
 @pytest.mark.parametrize("name", PUBLIC)
-def test_a_public_name_describes_its_parameters_and_its_example_runs(name, digits, tmp_path, monkeypatch):
+def test_a_public_name_describes_its_parameters_and_its_example_runs(name, tmp_path, monkeypatch):
     item, doc = PUBLIC[name], inspect.getdoc(PUBLIC[name])
     described = set(re.findall(r"\w+", " ".join(names for names, *_ in api_reference.parameters(item))))
     assert described == set(api_reference.signature(item).parameters)
     monkeypatch.chdir(tmp_path)
     names = PUBLIC | {"torch": torch, "np": np, "nn": torch.nn, "plastica": plastica, "rules": plastica.nn.rules}
-    names |= {"constraints": plastica.constraints, "X": digits[0].samples, "y": digits[0].labels}
+    names |= {"constraints": plastica.constraints}
     result = doctest.DocTestRunner().run(doctest.DocTestParser().get_doctest(doc, names, name, None, 0))
     assert result.attempted and not result.failed
 

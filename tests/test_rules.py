@@ -58,8 +58,9 @@ def test_statistics_add_up_and_the_fused_path_is_the_plain_one(rule, dims):
 
 
 def test_a_wide_convolution_on_the_winograd_kernel_is_the_plain_one():
-    net, x = Network(CompetitiveConv(64, 72, 3, padding=1), Triangle(0.7)), torch.randn(3, 64, 7, 9)
-    assert_close(net[:1](x), net[0](x), atol=1e-4, rtol=0)
+    net, x = Network(CompetitiveConv(64, 72, 3, padding=1), Triangle(0.7), MaxPool(3, 2)), torch.randn(3, 64, 7, 9)
+    assert_close(net[:1](x), u := net[0](x), atol=1e-4, rtol=0)
+    assert_close(net[1:](u), net[2](net[1](u)))
 
 
 @pytest.mark.parametrize("rule", OTHERS)

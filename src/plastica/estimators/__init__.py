@@ -26,9 +26,9 @@ def load(
 
     Examples
     --------
-    >>> CompetitiveClassifier("fast").fit(X[:100], y[:100]).save("run")
-    >>> plastica.load("run").predict(X[:3])
-    array([0, 1, 2])
+    >>> CompetitiveClassifier("fast").fit(torch.rand(20, 1, 8, 8), ["a", "b"] * 10).save("run")
+    >>> plastica.load("run").classes_.tolist()
+    ['a', 'b']
     """
     model = export.read(Path(run)).to(devices.checked(device))
     predictor = CompetitiveRegressor if model.task.name == "regression" else CompetitiveClassifier

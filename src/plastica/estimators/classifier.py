@@ -46,8 +46,9 @@ class CompetitiveClassifier(ClassifierMixin, SupervisedEstimator):
 
     Examples
     --------
-    >>> classifier = CompetitiveClassifier("fast").fit(X[:200], y[:200])
-    >>> classifier.score(X[200:400], y[200:400]) > 0.9
+    >>> from sklearn.datasets import load_digits
+    >>> X, y = load_digits().images[:400, None], load_digits().target[:400]
+    >>> CompetitiveClassifier("fast").fit(X[::2], y[::2]).score(X[1::2], y[1::2]) > 0.9
     True
     """
 

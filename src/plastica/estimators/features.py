@@ -19,7 +19,7 @@ class CompetitiveFeatures(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Com
 
     Examples
     --------
-    >>> CompetitiveFeatures("fast").fit(X[:100]).transform(X[:2]).dtype
+    >>> CompetitiveFeatures("fast").fit_transform(torch.rand(20, 1, 8, 8)).dtype
     dtype('float32')
     """
 

@@ -22,8 +22,9 @@ class CompetitiveRegressor(RegressorMixin, SupervisedEstimator):
 
     Examples
     --------
-    >>> ink = X.sum((1, 2, 3))
-    >>> CompetitiveRegressor("fast").fit(X[:200], ink[:200]).score(X[200:400], ink[200:400]) > 0.8
+    >>> pitches = np.linspace(0.2, 0.8, 60)
+    >>> tones = np.sin(pitches[:, None] * np.arange(80))
+    >>> CompetitiveRegressor().fit(tones[::2], pitches[::2]).score(tones[1::2], pitches[1::2]) > 0.9
     True
     """
 

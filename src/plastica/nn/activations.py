@@ -1,11 +1,14 @@
 """Activations. Among winners, ties go to the lowest channel, and gradients pass through those that win."""
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from plastica import kernels
 from plastica.errors import InputError
+from plastica.kernels import Map
+from plastica.nn.fusion import Walk, is_unchanged
 from plastica.nn.layer import Layer
+from plastica.nn.pooling import MaxPool
 
 
 def _through_winners(strength: Tensor, u: Tensor) -> Tensor:
@@ -109,6 +112,13 @@ class Triangle(Layer):
         self.power = power
 
     def forward(self, x: Tensor) -> Tensor:
-        above = (x - x.mean(1, keepdim=True)).relu()
+        return self._raised(x - x.mean(1, keepdim=True))
+
+    def _raised(self, x: Tensor) -> Tensor:
         # The floor keeps the gradient of a root finite.
-        return above if self.power == 1 else above.clamp_min(1e-12) ** self.power
+        return x.relu() if self.power == 1 else x.relu() * x.clamp_min(1e-12) ** (self.power - 1)
+
+    def _fused(self, x: Map, walk: Walk, following: list[nn.Module]) -> Map:
+        """Pool first, if a max pooling follows: that leaves far fewer values to raise."""
+        x = (x := kernels.dense(x)) - x.mean(1, keepdim=True)
+        return self._raised(following.pop(0)(x) if following and is_unchanged(following[0], MaxPool) else x)
