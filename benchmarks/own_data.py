@@ -81,7 +81,7 @@ def kills(sources, scratch):
     np.savez(scratch / "data.npz", x=np.stack(pictures), y=labels)
     program = (
         "from plastica import cli; from plastica.training import checkpoints; "
-        "checkpoints.SECONDS, checkpoints.MOST_SHARE = 0.3, 1; cli.main()"
+        "checkpoints.SECONDS, checkpoints.MAX_SHARE = 0.3, 1; cli.main()"
     )
     settings = (
         "--recipe=small-cnn",

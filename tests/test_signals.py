@@ -16,7 +16,7 @@ from plastica.data import Dataset, Target, read, signals
 from plastica.data.job import gather
 from plastica.data.sources import Sources
 from plastica.kernels import reference
-from plastica.nn import CompetitiveConv, Network, Spectrogram, WinTally, competitive
+from plastica.nn import CompetitiveConv, Network, Spectrogram, WinTally
 from plastica.report.filters import filters_of, sheet
 
 NAN = np.nan
@@ -88,7 +88,7 @@ def test_the_groups_learn_from_what_they_later_see():
 def test_many_groups_learn_together_as_they_would_apart(monkeypatch):
     x, layers = torch.randn(3, 40, 50), []
     for most in (15, 99):
-        monkeypatch.setattr(competitive, "MOST_SEPARATE", most)
+        monkeypatch.setattr("plastica.nn.rules.shinozaki.MAX_SEPARATE_GROUPS", most)
         layers.append(
             CompetitiveConv(40, 80, (1,), groups=20, rate=1, relative=True, generator=torch.Generator().manual_seed(0))
         )
