@@ -1,12 +1,16 @@
 """Every kernel in plain PyTorch, for any device. This file defines what the other back ends must compute."""
 
+from collections.abc import Iterator
+from itertools import pairwise
+from typing import NamedTuple
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from plastica.kernels.bank import GROUPS, TAPS, UNITS, Bank
 from plastica.kernels.transfer import to_device
-from plastica.kernels.window import Smoothing, Window
+from plastica.kernels.window import Shape, Smoothing, Window
 
 NEGLIGIBLE = 1e-15
 """Weights that decay below this become zero, before they turn into subnormal numbers, which are slow."""
@@ -161,6 +165,107 @@ def tallies(x: Tensor, bank: Bank) -> Tensor:
         sums = torch.stack([each.flatten(1, 2) @ parts.mT for each in (wins, wins * u, losses)], 1)
         features.append(sums.unflatten(2, (-1, GROUPS, UNITS)).permute(0, 2, 5, 1, 4, 3).flatten(1))
     return torch.cat(features, 1).clamp_min(NEGLIGIBLE**2).sqrt()
+
+
+FIRST_SIZE, SECOND_SIZE = 4, 3
+"""The sides of the patches of a pyramid's two layers."""
+STRIDE = 4
+"""Of the pooling between the layers."""
+TRIANGLE = tuple(weight / STRIDE**2 for weight in (*range(1, STRIDE), *range(STRIDE, 0, -1)))
+"""The pooling's weights along each axis."""
+OVERLAP = FIRST_SIZE + STRIDE - 2
+"""The pixels that neighbouring pooled positions share."""
+ROOT_FLOOR, LENGTH_FLOOR = 1e-3, 1e-6
+"""Added under the roots, of pooled activations and of a patch's squared length, to keep their slopes finite."""
+THRESHOLD = 0.25
+"""The cosine above which a patch counts towards a unit's sum."""
+GRID = 3
+"""Cells along each side."""
+SUMMARIES = 4
+"""Of a unit in a cell: three maxima, then a sum."""
+MIN_SIDE = STRIDE * (GRID + SECOND_SIZE - 2) + OVERLAP + 1
+"""The fewest pixels that give every cell a position."""
+STRIP_POSITIONS = 4096
+"""The second layer takes at most about this many positions of a picture at a time."""
+
+
+class LevelFilters(NamedTuple):
+    """The two layers that every level goes through."""
+
+    first: Tensor
+    """(first units, channels, FIRST_SIZE, FIRST_SIZE), with their whitening folded in."""
+    first_bias: Tensor
+    basis: Tensor
+    """(components, 2 × first units, SECOND_SIZE, SECOND_SIZE): the second whitening."""
+    basis_bias: Tensor
+    second: Tensor
+    """(units, components, 1, 1)"""
+
+
+def pooled_shape(pixels: Shape, factors: Shape = (1, 1)) -> Shape:
+    """Return the pooled rows and columns of a picture, at the level that is `factors` times smaller."""
+    return tuple(-((OVERLAP * k - int(side)) // (k * STRIDE)) for side, k in zip(pixels, factors, strict=True))
+
+
+def padded_side(pooled: int) -> int:
+    """Return the pixels that so many pooled positions see."""
+    return STRIDE * pooled + OVERLAP
+
+
+def cell_edges(pooled: int) -> list[int]:
+    """Return where the cells begin and end among the second layer's positions along a side."""
+    return [(pooled - SECOND_SIZE + 1) * cell // GRID for cell in range(GRID + 1)]
+
+
+def shrink(x: Tensor, factors: Shape) -> Tensor:
+    """Return a level of a pyramid: the means of blocks of pixels, whole or not.
+
+    Its last rows and columns are repeated until the pooling fits, so that no pixel goes unseen.
+    """
+    x = F.avg_pool2d(x, factors, ceil_mode=True, count_include_pad=False) if max(factors) > 1 else x
+    below, right = ((OVERLAP - side) % STRIDE for side in x.shape[2:])
+    return F.pad(x, (0, right, 0, below), "replicate")
+
+
+def first_layer(level: Tensor, filters: LevelFilters) -> Tensor:
+    """Return the roots of both polarities of the first responses, each pooled under a triangle."""
+    weight, bias = (torch.cat([each, -each]) for each in (filters.first, filters.first_bias))
+    both = F.conv2d(level, weight.clone(memory_format=torch.channels_last), bias).relu_()
+    triangle = to_device(torch.tensor(TRIANGLE, dtype=level.dtype), level.device)
+    pooling = (triangle[:, None] * triangle).expand(len(weight), 1, -1, -1)
+    return (F.conv2d(both, pooling, stride=STRIDE, groups=len(weight)) + ROOT_FLOOR).sqrt()
+
+
+def second_layer(level: Tensor, filters: LevelFilters) -> Iterator[tuple[int, list[Tensor]]]:
+    """Yield strips from the top down: each one's row of cells, and its maps of (samples, 2 × units, rows, columns).
+
+    For a whitened patch z, a rectified response u and the angle θ from z to the nearest unit, the maps are u, the
+    cosine u / ‖z‖, the novelty u · sin⁸ θ, and the square of the cosine's excess over the threshold.
+    """
+    height = max(1, STRIP_POSITIONS * STRIDE // level.shape[3])
+    for cell, (top, bottom) in enumerate(pairwise(cell_edges(pooled_shape(level.shape[2:])[0]))):
+        for row in range(top, bottom, height):
+            end = padded_side(min(row + height, bottom) + SECOND_SIZE - 1)
+            z = F.conv2d(first_layer(level[:, :, row * STRIDE : end], filters), filters.basis, filters.basis_bias)
+            u = rectify(F.conv2d(z, filters.second), 0, 1)
+            cosine = u / (z.square().sum(1, keepdim=True) + LENGTH_FLOOR).sqrt()
+            novelty = u * (1 - cosine.amax(1, keepdim=True).square()) ** 4
+            yield cell, [u, cosine, novelty, (cosine - THRESHOLD).relu().square()]
+
+
+def cell_summaries(x: Tensor, factors: Shape, filters: LevelFilters) -> Tensor:
+    """Return the maxima of `second_layer`'s first three maps and the sum of its last, in each cell of one level:
+    (samples, GRID, GRID, SUMMARIES, 2 × units)."""
+
+    def reduced(stack: Tensor, axis: int) -> Tensor:
+        return torch.cat([stack[:, :-1].amax(axis), stack[:, -1:].sum(axis)], 1)
+
+    rows: list[list[Tensor]] = [[] for _ in range(GRID)]
+    edges = cell_edges(pooled_shape(x.shape[2:], factors)[1])
+    for cell, (*peaked, summed) in second_layer(shrink(x, factors), filters):
+        columns = torch.stack([*(each.amax(2) for each in peaked), summed.sum(2)], 1)
+        rows[cell].append(torch.stack([reduced(columns[..., left:right], 3) for left, right in pairwise(edges)], 2))
+    return torch.stack([reduced(torch.stack(strips, 2), 2) for strips in rows], 1).transpose(2, 3)
 
 
 def crop(x: Tensor, margins: tuple[int, ...]) -> Tensor:

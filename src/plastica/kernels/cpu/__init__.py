@@ -25,6 +25,8 @@ from plastica.kernels.cpu import (
 )
 from plastica.kernels.cpu.graded_gradient import RectifiedPool
 from plastica.kernels.cpu.gram import add_gram as add_gram
+from plastica.kernels.cpu.pyramid import cell_summaries as cell_summaries
+from plastica.kernels.cpu.pyramid import shrink as shrink
 from plastica.kernels.cpu.separable import smooth_pool as smooth_pool
 from plastica.kernels.cpu.sparse_linear import thin as thin
 from plastica.kernels.cpu.tallies import tallies as tallies
