@@ -13,7 +13,7 @@ from plastica.model import Model
 from plastica.nn import CompetitiveConv, Whitening
 
 UNITS_SHOWN, PATCHES_SHOWN = 24, 7
-MAX_VALUES = 2**24
+MAX_VALUES, MAX_SIDE = 2**24, 256
 
 
 class Activity(NamedTuple):
@@ -47,7 +47,8 @@ def won_patches(model: Model, samples: np.ndarray) -> dict[int, np.ndarray]:
     whitening = before if isinstance(before, Whitening) and conv.weight[0].numel() == conv.in_channels else None
     first = whitening or conv
     x = model.inputs(samples[: max(PATCHES_SHOWN, MAX_VALUES // (conv.out_channels * samples[0, 0].size))])
-    for module in leaves[: leaves.index(first)]:
+    x = x[..., :MAX_SIDE, :MAX_SIDE] if x.ndim == 4 else x
+    for module in (leaf for leaf in leaves[: leaves.index(first)] if not hasattr(leaf, "parts")):
         x = module(x)
     u = conv(whitening(x) if whitening else x).flatten(2)
     strongest, winners = (u.abs() if conv.signed else u).max(1)

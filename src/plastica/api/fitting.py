@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
+from plastica import distributed
 from plastica.constraints import constrain
 from plastica.data import Dataset
 from plastica.data.job import Job
@@ -14,6 +15,7 @@ from plastica.errors import InputError
 from plastica.evaluation.predictions import Predictions
 from plastica.model import Model
 from plastica.nn import Network
+from plastica.nn.pretrained import Pretrained
 from plastica.progress import note
 from plastica.readouts.base import SolvedSettings
 from plastica.recipes import catalogue
@@ -88,10 +90,13 @@ def fit(
     _check(model, job, context, normalise=not inherited)
     folds = _folds(model, context, pruned=bool(unpruned)) if options.validate and not job.test else None
     stages = compile_stages(model.recipe, features=not inherited, readout=bool(job.training))
-    run_stages([stage for stage in stages if not (options.incremental and stage is SOLVE)], model, context)
-    predictions = _test(model, job.test, unpruned) if job.test else None
-    if folds is not None and (predictions := cross_validate(model, context, folds)):
-        model.history.scores.update({f"cv_{name}": score for name, score in predictions.scores.items()})
+    fixed = isinstance(model.recipe.readout, SolvedSettings) and not model.recipe.tuning
+    context.features = {} if fixed and distributed.world_size() == 1 and model.device.type == "cpu" else None
+    with model.caching(context.features):
+        run_stages([stage for stage in stages if not (options.incremental and stage is SOLVE)], model, context)
+        predictions = _test(model, job.test, unpruned) if job.test else None
+        if folds is not None and (predictions := cross_validate(model, context, folds)):
+            model.history.scores.update({f"cv_{name}": score for name, score in predictions.scores.items()})
     return Fitted(model, job, predictions, context)
 
 
@@ -126,7 +131,7 @@ def _task(recipe: Recipe, data: Dataset | None, options: Options) -> Task:
         raise InputError(f"tuning is for classes, and this is a {task.name} task; leave it out")
     if options.incremental and (not solved or recipe.tuning):
         raise InputError("partial_fit needs a ridge readout, and no tuning; use fit, or the default recipe")
-    if options.incremental and "balanced" in (options.class_weight, recipe.readout.class_weight):
+    if options.incremental and options.class_weight == "balanced":
         raise InputError("partial_fit cannot know the balance of classes to come; give a weight for each class")
     return task
 
@@ -138,6 +143,9 @@ def _check(model: Model, job: Job, context: Context, normalise: bool) -> None:
         costs.check_memory(model, len(training), len(unlabelled or ()))
     if normalise:
         model.inputs.fit(context.sources)
+        for layer in model.network.modules():
+            if isinstance(layer, Pretrained):
+                layer.undo_normalisation(model.inputs.mean, model.inputs.deviation, model.inputs.peak)
     for data in job.parts().values():
         model.inputs.check(data)
     for data in filter(None, [training, job.test]):

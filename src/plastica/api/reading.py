@@ -47,12 +47,14 @@ class Start:
                 chosen.append(catalogue.load(self.recipe or DEFAULT, settings, kind_of(data.shape, data.rate)))
             return windows(data, chosen[0].input.window, chosen[0].input.rate)
 
-        job = gather(sources, replace(target_for(self._any_recipe().input), layout=self.layout), cut)
+        small, large = self._any_recipe("pictures", "large-pictures"), self._any_recipe("large-pictures", "pictures")
+        target = replace(target_for(small.input), layout=self.layout, longest_picture_side=large.input.longest_side)
+        job = gather(sources, target, cut)
         return chosen[0], job
 
-    def _any_recipe(self) -> Recipe:
+    def _any_recipe(self, *kinds: str) -> Recipe:
         """Return the recipe before the data is read, when settings are refused only if they suit no kind of data."""
-        for kind in "pictures", "signals", "audio":
+        for kind in *kinds, "signals", "audio":
             with suppress(InputError):
                 return catalogue.load(self.recipe or DEFAULT, self.settings, kind)
         return catalogue.load(self.recipe or DEFAULT, self.settings)

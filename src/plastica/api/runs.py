@@ -62,9 +62,11 @@ def fit_run(
             if distributed.broadcast(workspace and workspace.is_done(plan)):
                 note(f"{path}: this fit has finished already")
                 return Run(folder.read(path), path) if workspace else None
-            model, job, predictions = fit(origin, job, options, _checkpoints(workspace, plan))[:3]
+            model, job, predictions, context = fit(origin, job, options, _checkpoints(workspace, plan))
+            context.trainer = None
             _note_imbalance(model, job)
-            started, findings = time.perf_counter(), study(model, job, predictions, report.pictures)
+            with model.caching(context.features):
+                started, findings = time.perf_counter(), study(model, job, predictions, report.pictures)
         if not workspace:
             return None
         # A CSV recording has a row for each time, and so will those that the run is asked about.

@@ -243,7 +243,7 @@ def predict(
     device: Device = "cpu",
     overwrite: Replace = False,
 ) -> None:
-    """Write each sample's label and confidence as CSV."""
+    """Write each sample's label and confidence as CSV, and whether it is unfamiliar."""
     with _loading():
         from plastica.cli import using
 
@@ -266,6 +266,24 @@ def embed(
         from plastica.cli import using
 
     using.embed(run, data, output, device, overwrite, layout=layout, split=split, skip_bad=skip_bad)
+
+
+@app.command()
+def explain(
+    run: RunFolder,
+    data: Several,
+    output: Annotated[Path, written_to("FOLDER", "Where the pictures go.")],
+    layout: Layout = None,
+    split: Split = None,
+    skip_bad: SkipBad = False,
+    device: Device = "cpu",
+    overwrite: Replace = False,
+) -> None:
+    """Draw each sample with the evidence for its label over it."""
+    with _loading():
+        from plastica.cli import using
+
+    using.explain(run, data, output, device, overwrite, layout=layout, split=split, skip_bad=skip_bad)
 
 
 @app.command()

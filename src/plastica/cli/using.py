@@ -1,7 +1,8 @@
 """The commands that take a run. Each calls `plastica.api`, and prints or writes the result."""
 
+import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,13 +16,11 @@ from plastica.data import Dataset, sheets
 from plastica.data.signals import by_recording
 from plastica.data.sources import Sources
 from plastica.errors import InputError
-from plastica.files import guarded
+from plastica.files import check_replaceable, guarded
 from plastica.kernels import dense
 from plastica.model import Model, devices
 from plastica.progress import note
 from plastica.runs import folder
-
-HEADINGS = ["sample", "label", "confidence"]
 
 
 def evaluate(run: Path, sources: Sources, layout: str | None, split: str | None, device: str, as_json: bool) -> None:
@@ -58,7 +57,7 @@ def predict(
         data = reading.read_samples(model, paths, **options)
         if path:
             check_outside(path, paths, data.name(0))
-        rows = _table(model, data, model.outputs(data), windows)
+        rows = _table(model, data, model.outputs_and_novelty(data), windows)
     if path is None:
         sheets.write(sys.stdout, rows)
         return
@@ -66,15 +65,51 @@ def predict(
         sheets.save(new, rows)
 
 
-def _table(model: Model, data: Dataset, outputs: np.ndarray, windows: bool) -> Iterator[list[str]]:
-    """Yield the headings, and a row for each sample, or for each of its `windows`."""
+def _table(model: Model, data: Dataset, outputs: np.ndarray, windows: bool) -> list[Sequence[str]]:
+    """Return the headings, and a row for each sample, or for each of its `windows`. `outputs` end with the novelty."""
     rows, outputs = (np.arange(len(data)), outputs) if windows else by_recording(data, outputs)
-    starts = (np.zeros(len(data)) if data.starts is None else data.starts) / (model.recipe.input.rate or 1)
-    confidence = model.task.confidence(outputs)
-    yield HEADINGS + ["start"] * windows
-    for place, (row, target) in enumerate(zip(rows.tolist(), model.task.decode(outputs), strict=True)):
-        cells = [data.name(row), model.task.text(target), "" if confidence is None else f"{confidence[place]:.4f}"]
-        yield [*cells, f"{starts[row]:.10g}"] if windows else cells
+    outputs, unfamiliar, task = outputs[:, :-1], outputs[:, -1] > 1, model.task
+    confidence = task.confidence(outputs)
+    columns = {
+        "sample": map(data.name, rows.tolist()),
+        "label": map(task.text, task.decode(outputs)),
+        "confidence": [""] * len(rows) if confidence is None else map("{:.4f}".format, confidence),
+    }
+    if windows:
+        starts = (np.zeros(len(data)) if data.starts is None else data.starts) / (model.recipe.input.rate or 1)
+        columns["start"] = map("{:.10g}".format, starts)
+    if model.familiarity:
+        columns["unfamiliar"] = np.where(unfamiliar, "true", "false").tolist()
+    _note_unfamiliar(unfamiliar)
+    return [list(columns), *zip(*columns.values(), strict=True)]
+
+
+def _note_unfamiliar(unfamiliar: np.ndarray) -> None:
+    if count := int(unfamiliar.sum()):
+        note(f"{count} of {len(unfamiliar)} samples are unfamiliar: they are unlike the training data")
+
+
+def explain(run: Path, paths: list[Path], path: Path, device: str, overwrite: bool, **options: Any) -> None:
+    from plastica.analysis.evidence import evidence
+    from plastica.report.thumbnails import with_evidence
+
+    check_outside(path, paths)
+    with output.progress():
+        model = folder.read(run).to(devices.checked(device))
+        data = reading.read_samples(model, paths, **options)
+        files = [path / _picture_name(data, row) for row in range(len(data))]
+        for file in files:
+            check_replaceable(file, overwrite)
+        for rows, maps, _ in evidence(model, data):
+            for file, sample, found in zip(files[rows], data.samples[rows], maps, strict=True):
+                with guarded(file, overwrite) as new:
+                    with_evidence(sample, found).save(new, "PNG", compress_level=1)
+
+
+def _picture_name(data: Dataset, row: int) -> str:
+    """Return a sample's name, in full so that no two collide, as a path that stays inside the output folder."""
+    parts = ["_" if part == ".." else part.replace(":", "_") for part in re.split(r"[/\\]+", data.name(row)) if part]
+    return "/".join(parts) + ("" if data.starts is None else f".{data.starts[row]}") + ".png"
 
 
 def embed(run: Path, paths: list[Path], path: Path, device: str, overwrite: bool, **options: Any) -> None:

@@ -29,6 +29,8 @@ BYTES_PER_OPENING = 4096
 PROBED_FILES = 200
 MAX_KEPT_CELLS = 2**31
 """Pixels or voxels, for all processes together. More are decoded anew whenever they are needed."""
+MAX_PIXELS, ALWAYS_KEPT_SIDE = 2**30, 640
+"""Very many large pictures shrink until all together have that many pixels, but never below that side."""
 MAX_BRIGHTNESS = 32
 """Floats beyond this are not on the scale of 0 to 1."""
 
@@ -44,7 +46,7 @@ class Decoded(NamedTuple):
 
 
 def usual_size(files: list[str], target: Target) -> tuple[int, ...]:
-    """Return the median size of evenly spaced files, shrunk to fit the target's longest side."""
+    """Return the median size of evenly spaced files, shrunk to fit the target's longest side and `MAX_PIXELS`."""
     sizes = []
     for file in files[:: -(-len(files) // PROBED_FILES)]:
         with suppress(Exception), pixel_limit():
@@ -53,7 +55,9 @@ def usual_size(files: list[str], target: Target) -> tuple[int, ...]:
             sizes.append(np.multiply(sample.size, spacing) / np.exp(np.log(spacing).mean()))
     dims = Counter(map(len, sizes)).most_common(1)
     size = np.median([each for each in sizes if len(each) == dims[0][0]] or [(1, 1)], axis=0)
-    return tuple(max(1, round(side)) for side in size * min(1, target.longest_side / size.max()))
+    longest = (len(size) == 2 and target.longest_picture_side) or target.longest_side
+    affordable = max(ALWAYS_KEPT_SIDE / size.max(), (MAX_PIXELS / len(files) / size.prod()) ** 0.5)
+    return tuple(max(1, round(side)) for side in size * min(1, longest / size.max(), affordable))
 
 
 def _cores() -> int:

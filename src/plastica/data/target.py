@@ -3,6 +3,9 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+LARGE_SIDE, NARROWEST_LARGE = 64, 24
+"""Pictures are large if a side is above the first, and neither is below the second."""
+
 
 @dataclass(frozen=True)
 class Target:
@@ -11,6 +14,8 @@ class Target:
     size: tuple[int, ...] | None = None
     """(height, width), or one or three sizes for signals and volumes."""
     longest_side: int = 512
+    longest_picture_side: int | None = None
+    """For pictures, in place of `longest_side`."""
     channels: int | None = None
     layout: str | None = None
     """The order of an array's axes. With "NLC", a CSV file is one recording, and not one in each row."""
@@ -29,5 +34,7 @@ class Target:
 
 
 def kind_of(shape: tuple[int, ...], rate: int | None = None) -> str:
-    """Return "audio", "signals", "pictures" or "volumes" for a sample's shape, channels first."""
+    """Return "audio", "signals", "pictures", "large-pictures" or "volumes" for a sample's shape, channels first."""
+    if len(shape) == 3 and max(shape[1:]) > LARGE_SIDE and min(shape[1:]) >= NARROWEST_LARGE:
+        return "large-pictures"
     return "audio" if rate else {2: "signals", 4: "volumes"}.get(len(shape), "pictures")

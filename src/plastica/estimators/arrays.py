@@ -8,6 +8,8 @@ import torch
 from sklearn.utils.validation import _check_sample_weight, check_consistent_length, column_or_1d
 
 from plastica.data import Dataset
+from plastica.data.layouts import arrange
+from plastica.data.pixels import resized
 from plastica.data.signals import Ragged
 from plastica.errors import InputError
 
@@ -22,20 +24,37 @@ def to_numpy(values: Any) -> Any:
     return (values.float() if values.dtype == torch.bfloat16 else values).numpy(force=True)
 
 
-def ragged(X: Any, layout: str | None, name: str) -> Dataset | None:
-    """Return a list of arrays of unequal length as signals, and None for anything else."""
-    if not isinstance(X, list | tuple) or not all(isinstance(each, np.ndarray | torch.Tensor) for each in X):
+def ragged(X: Any, layout: str | None, name: str, shape: tuple[int, ...] | None = None) -> Dataset | None:
+    """Return a list of signals of unequal length, or of pictures of other sizes than `shape`; and else None.
+
+    Pictures are resized whole: to `shape`, or to their median size.
+    """
+    if not isinstance(X, list | tuple) or not all(isinstance(each, np.ndarray | torch.Tensor) for each in X) or not X:
         return None
-    if len({each.shape for each in X}) < 2:
+    axes = len(shape) if shape else len(layout) - 1 + ("C" not in layout) if layout else max(2, X[0].ndim)
+    if len({each.shape for each in X}) < 2 and (axes == 2 or not shape):
         return None
+    if axes > 2:
+        return _resized(
+            [arrange(to_numpy(each)[None], layout or ("NHW" if each.ndim == 2 else None))[0] for each in X], name, shape
+        )
     rows = [np.atleast_2d(to_numpy(each).T if layout == "NLC" else to_numpy(each)) for each in X]
     for place, row in enumerate(rows):
         if row.shape[:-1] != rows[0].shape[:1] or not row.size or row.dtype.kind not in "biuf":
             raise InputError(
                 f"{name}: sample {place} is {row.dtype} of shape {row.shape}, and the first has {rows[0].shape}; "
-                "give signals as (channels, time), or pictures of one size"
+                'give signals as (channels, time), or grey pictures with layout="NHW"'
             )
     return Dataset(Ragged(rows), source=name)
+
+
+def _resized(samples: list[np.ndarray], name: str, shape: tuple[int, ...] | None) -> Dataset:
+    if len({(len(each), each.ndim, each.dtype) for each in samples}) > 1 or (shape and samples[0].ndim != len(shape)):
+        raise InputError(f"{name}: its samples differ in their channels, axes or number type; make those alike")
+    size = (
+        shape[1:] if shape else tuple(np.median([each.shape[1:] for each in samples], 0).round().astype(int).tolist())
+    )
+    return Dataset(np.stack([resized(each, size, stretch=True) for each in samples]), source=name)
 
 
 def grouped(data: Dataset, groups: Any) -> Dataset:

@@ -12,6 +12,7 @@ from sklearn.base import BaseEstimator
 from sklearn.utils import check_array, check_random_state
 from sklearn.utils.validation import check_consistent_length, check_is_fitted, validate_data
 
+from plastica.analysis.evidence import evidence
 from plastica.api import fitting, runs
 from plastica.data import Dataset
 from plastica.data.dataset import to_common_shape
@@ -104,14 +105,14 @@ class CompetitiveEstimator(BaseEstimator):
             self.__dict__.pop(stale, None)
         if like:
             return self._data_for(like, X)
-        if self.layout in (None, "NL", "NCL", "NLC") and (signals := ragged(X, self.layout, "X")):
-            return signals
+        if listed := ragged(X, self.layout, "X"):
+            return listed
         return Dataset(arrange(validate_data(self, to_numpy(X), allow_nd=True, ensure_all_finite=False), self.layout))
 
     def _more_data(self, X: Any, shape: tuple[int, ...], layout: str | None, name: str = "X") -> Dataset:
         """Return data that must have the `shape` of the first. Only a table's columns are checked by count and name."""
-        if len(shape) == 2 and (signals := ragged(X, self.layout or layout, name)):
-            return signals
+        if listed := ragged(X, self.layout or layout, name, shape):
+            return listed
         array = check_array(X := to_numpy(X), allow_nd=True, ensure_all_finite=False, estimator=self, input_name=name)
         if array.ndim == 2 and len(shape) == 2:
             validate_data(self, X, reset=False, skip_check_array=True)
@@ -194,6 +195,17 @@ class SupervisedEstimator(CompetitiveEstimator):
     def embed(self, X: Any) -> np.ndarray:
         """Return the features that the readout sees: (samples, features) in float32."""
         return self._embed(X)
+
+    def unfamiliar(self, X: Any) -> np.ndarray:
+        """Return whether each sample is unlike the training data, so that its prediction should not be trusted."""
+        if self._fitted().familiarity is None:
+            raise InputError("this run has not measured what is familiar; fit it again, with a ridge readout")
+        return self._apply(X, lambda model, data: model.outputs_and_novelty(data)[:, -1:])[:, 0] > 1
+
+    def explain(self, X: Any) -> np.ndarray:
+        """Return the evidence for each sample's prediction, at each of its positions: (samples, *grid)."""
+        model = self._with_layers()
+        return np.concatenate([maps for _, maps, _ in evidence(model, self._data_for(model, X))])
 
     @property
     def scores_(self) -> dict[str, Any]:

@@ -49,19 +49,14 @@ def _stable_sort(x: Any, stable: bool = True, dim: int = -1, descending: bool = 
 
 
 def write(model: Model, path: Path, described: str) -> None:
+    output = "values" if model.task.name == "regression" else "probabilities"
     # The exporter's optimiser would fold the normalisations into the weights, which would then no longer obey.
     with _quietly(), torch.no_grad():
         program = torch.onnx.export(
             bake(model).eval(),
             (torch.from_numpy(model.inputs.noise(2)),),
             input_names=["samples"],
-            output_names=[
-                "features"
-                if not len(model.classes)
-                else "values"
-                if model.task.name == "regression"
-                else "probabilities"
-            ],
+            output_names=[output if len(model.classes) else "features", *["novelty"] * bool(model.familiarity)],
             dynamic_shapes=({0: "count"},),
             opset_version=OPSET,
             custom_translation_table={torch.ops.aten.sort.stable: _stable_sort},
@@ -104,16 +99,17 @@ class _Exported(Model):
     has_layers = False
     session: onnxruntime.InferenceSession
 
-    def _run(self, samples: Stored) -> Tensor:
-        return torch.from_numpy(self.session.run(None, {"samples": self.inputs.as_stored(np.asarray(samples))})[0])
+    def _run(self, samples: Stored) -> list[np.ndarray]:
+        return self.session.run(None, {"samples": self.inputs.as_stored(np.asarray(samples))})
 
-    def batch_features(self, samples: Stored, random: BatchRandom | None = None) -> Tensor:
+    def views(self, samples: Stored, mirror: bool, random: BatchRandom | None = None) -> list[Any]:
         if len(self.classes):
             raise InputError("an ONNX classifier gives no features; use the run folder")
-        return self._run(samples)
+        return [torch.from_numpy(self._run(samples)[0])]
 
     def batch_outputs(self, samples: Stored) -> Tensor:
-        return self._run(samples).double()
+        outputs, *novelty = self._run(samples)
+        return torch.from_numpy(np.column_stack([outputs, *(novelty or [np.zeros(len(outputs))])])).double()
 
 
 def read(path: Path) -> Model:

@@ -5,11 +5,14 @@ import hashlib
 import json
 import math
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
 from itertools import islice
 from typing import Any
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from plastica import distributed, kernels
@@ -21,9 +24,11 @@ from plastica.errors import InputError
 from plastica.evaluation.predictions import Predictions
 from plastica.kernels import Map, Shape
 from plastica.model.augmentation import BatchRandom
+from plastica.model.familiarity import Familiarity, trust
 from plastica.model.history import History
 from plastica.model.preprocessing import RANGES, Preprocessing, Stored
 from plastica.nn import Network
+from plastica.nn.arguments import full_precision
 from plastica.nn.learners import learners
 from plastica.progress import track
 from plastica.readouts.linear import LinearReadout, MeanReadout
@@ -36,6 +41,7 @@ from plastica.settings import as_constraint
 from plastica.tasks import Task
 
 CELLS_PER_BATCH = 200_000
+CACHED_VALUES = 2**26
 DEVICE_VALUES = 2**27
 """A batch on a GPU computes about this many values, and a few copies of them must fit there."""
 
@@ -65,6 +71,8 @@ class Model(nn.Module):
             self.size = self.size if self.follows_recipe else measure(network, self.inputs.output_shape)
         self.inputs.any_length = self.network.takes_padding and recipe.input.normalise == "standardise"
         self.readout: Any = MeanReadout(member.readout for member in self._members) if parts else self.new_readout()
+        self.familiarity: Familiarity | None = None
+        self._cache: dict[int, list[Tensor]] | None = None
         self.eval()
 
     def new_readout(self) -> nn.Module:
@@ -121,6 +129,7 @@ class Model(nn.Module):
             rate=self.recipe.input.rate,
             headings=self.inputs.headings,
             sampling_rate=self.inputs.sampling_rate,
+            stretch=self.recipe.input.resize == "stretch",
             full_scale=self.inputs.full_scale,
         )
 
@@ -128,7 +137,8 @@ class Model(nn.Module):
     def batch(self) -> int:
         """The number of samples whose features all the processes compute at once."""
         if self.device.type == "cpu":
-            return distributed.world_size() * min(1024, max(8, CELLS_PER_BATCH // math.prod(self.inputs.shape[1:])))
+            cells = math.prod(self.inputs.shape[1:])
+            return distributed.world_size() * min(1024, max(CELLS_PER_BATCH // cells, min(8, 1 + 2**22 // cells)))
         values = max(self.size.values, math.prod(self.inputs.shape))
         return distributed.world_size() * min(4096, max(8, DEVICE_VALUES // values))
 
@@ -158,26 +168,31 @@ class Model(nn.Module):
     def views(self, samples: Stored, mirror: bool, random: BatchRandom | None = None) -> list[Map]:
         """Return one batch's features, and with `mirror` also their average with those of the mirror images."""
         graph = getattr(samples, "requires_grad", False) or kernels.is_tracing()
-        views = [
-            self.network._features(self.inputs(samples, random, side), graph) for side in (False, True)[: 1 + mirror]
-        ]
-        return (
-            [views[0], (kernels.reference if graph else kernels.backend(views[0])).average(*views)] if mirror else views
-        )
+        plain = self.network._features(self.inputs(samples, random), graph)
+        if not mirror:
+            return [plain]
+        flipped = self.network._features(self.inputs(samples, random, mirror=True), graph)
+        return [plain, (kernels.reference if graph else kernels.backend(plain)).average(plain, flipped)]
 
     def batch_features(self, samples: Stored, random: BatchRandom | None = None) -> Map:
         """Return one batch's features. With `random`, it gets the recipe's training crops and flips."""
         return self.views(samples, self.mirrored, random)[-1]
 
-    def batch_outputs(self, samples: Stored) -> Tensor:
-        return self.task.activation(self.readout(self.batch_features(samples)).cpu().double())
+    def from_features(self, features: Map, dtype: torch.dtype = torch.float64) -> Tensor:
+        """Return the outputs, less sure where a sample is unfamiliar, with its novelty or 0 as one more column."""
+        outputs = self.task.activation(self.readout(features).to("cpu", dtype))
+        if self.familiarity is None:
+            return F.pad(outputs, (0, 1))
+        novelty = self.familiarity(kernels.dense(features)).to(outputs)[:, None]
+        return torch.cat([self.task.soften(outputs, trust(novelty)), novelty], 1)
 
-    def forward(self, samples: Tensor) -> Tensor:
-        """Return the outputs, or else the features, for a tensor of `inputs.dtype`. This is what is exported."""
-        features = kernels.dense(
-            self.batch_features(samples.float() * (1 / RANGES.get(np.dtype(self.inputs.dtype), 1)))
-        )
-        return self.task.activation(self.readout(features)) if len(self.classes) else features
+    def forward(self, samples: Tensor) -> Map | tuple[Tensor, Tensor]:
+        """Return what an export gives for a tensor of `inputs.dtype`: the outputs and any novelty, or the features."""
+        features = self.batch_features(samples.float() * (1 / RANGES.get(np.dtype(self.inputs.dtype), 1)))
+        if not len(self.classes):
+            return features
+        outputs = self.from_features(features, torch.float32)
+        return (outputs[:, :-1], outputs[:, -1]) if self.familiarity else outputs[:, :-1]
 
     def map_batches[Result](
         self, compute: Callable[[Stored], Result], data: Dataset, rows: np.ndarray | None, description: str | None
@@ -189,8 +204,46 @@ class Model(nn.Module):
             batch = rows[part]
             yield part, distributed.map_shards(lambda local: compute(self.inputs.take(data, batch[local])), len(batch))  # noqa: B023
 
-    def feature_batches(self, data: Dataset, rows: np.ndarray | None = None) -> Iterator[tuple[slice, Map]]:
-        return self.map_batches(self.batch_features, data, rows, "Computing features")
+    @contextmanager
+    def caching(self, cache: dict[int, list[Tensor]] | None) -> Iterator[None]:
+        """Inside this block, small data sets' features are kept in `cache`. They must not change once computed."""
+        try:
+            self._cache = cache
+            yield
+        finally:
+            self._cache = None
+
+    def view_batches(
+        self, data: Dataset, rows: np.ndarray | None, mirror: bool, description: str | None = None
+    ) -> Iterator[tuple[slice, list[Map]]]:
+        """Yield the `views` of `data`, or of those `rows`, a batch at a time."""
+        compute, cache, room = (
+            partial(self.views, mirror=mirror),
+            self._cache,
+            CACHED_VALUES // self.width // (1 + mirror),
+        )
+        if cache is not None and len(data) <= room:
+            keys = data.digests[rows := np.arange(len(data)) if rows is None else rows]
+            missing = np.array([len(cache.get(key, ())) <= mirror for key in keys.tolist()])
+            if not missing.any() or len(cache) + missing.sum() <= room:
+                for part, views in self.map_batches(
+                    compute, data, rows[missing], description if missing.any() else None
+                ):
+                    cache.update(
+                        zip(keys[missing][part].tolist(), zip(*map(kernels.dense, views), strict=True), strict=True)
+                    )  # type: ignore[arg-type]
+                for part in slices(len(rows), self.batch):
+                    yield (
+                        part,
+                        [torch.stack([cache[key][view] for key in keys[part].tolist()]) for view in range(1 + mirror)],
+                    )
+                return
+        yield from self.map_batches(compute, data, rows, description)
+
+    def feature_batches(
+        self, data: Dataset, rows: np.ndarray | None = None, description: str | None = "Computing features"
+    ) -> Iterator[tuple[slice, Map]]:
+        return ((part, views[-1]) for part, views in self.view_batches(data, rows, self.mirrored, description))
 
     def features(self, data: Dataset) -> Tensor:
         """Return (samples, features)."""
@@ -199,15 +252,27 @@ class Model(nn.Module):
             features[rows] = kernels.dense(part)
         return features
 
-    @torch.no_grad()
-    def outputs(self, data: Dataset) -> np.ndarray:
-        """Return (samples, outputs): probabilities, or a regression's numbers."""
+    def require_readout(self) -> None:
         if not len(self.classes):
             raise InputError("this run has features but no readout; give it one with `plastica fit --from RUN`")
-        outputs = np.empty((len(data), len(self.classes)))
-        for rows, part in self.map_batches(self.batch_outputs, data, None, "Predicting"):
-            outputs[rows] = part.numpy()
-        return outputs
+
+    def batch_outputs(self, samples: Stored) -> Tensor:
+        return self.from_features(self.batch_features(samples))
+
+    @torch.no_grad()
+    @full_precision()
+    def outputs_and_novelty(self, data: Dataset) -> np.ndarray:
+        """Return `outputs`, with each sample's novelty as one more column."""
+        self.require_readout()
+        if self._cache is None:
+            batches = (part for _, part in self.map_batches(self.batch_outputs, data, None, "Predicting"))
+        else:
+            batches = (self.from_features(x) for _, x in self.feature_batches(data, None, "Predicting"))
+        return np.concatenate([part.numpy() for part in batches])
+
+    def outputs(self, data: Dataset) -> np.ndarray:
+        """Return (samples, outputs): probabilities, or a regression's numbers."""
+        return self.outputs_and_novelty(data)[:, :-1]
 
     def evaluate(self, data: Dataset) -> Predictions:
         self.targets(data)

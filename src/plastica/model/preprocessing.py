@@ -19,7 +19,7 @@ from plastica.recipes.schema import Input
 type Stored = np.ndarray | Tensor
 """Samples as a data set holds them, on the host or on the device."""
 ENOUGH_SAMPLES, ENOUGH_VALUES = 4096, 2**26
-"""Of more than both, an evenly spaced part gives the mean and the deviation."""
+"""Of more values, an evenly spaced part gives the mean and the deviation; a mean picture takes the samples too."""
 RANGES = {np.dtype(np.uint8): 255, np.dtype(np.uint16): 65535}
 OTHER_SCALE = 32
 """Pictures this many times brighter than any seen in training are on another scale."""
@@ -27,7 +27,8 @@ OTHER_SCALE = 32
 
 def target_for(settings: Input) -> Target:
     """Return how to read files for a new fit."""
-    return Target((settings.size,) * 2 if settings.size else None, settings.longest_side, rate=settings.rate)
+    size = (settings.size,) * 2 if settings.size else None
+    return Target(size, settings.longest_side, rate=settings.rate, stretch=settings.resize == "stretch")
 
 
 class Preprocessing(nn.Module):
@@ -72,7 +73,7 @@ class Preprocessing(nn.Module):
         first = np.nan_to_num(sources[0].samples[0] * np.float64(self.scale(sources[0].samples.dtype)))
         origin = first[tuple(slice(1 if axis in axes else None) for axis in range(first.ndim))]
         counts, total, squares = np.zeros((3, *self.shape))
-        gap = sum(map(len, sources)) // max(ENOUGH_SAMPLES, ENOUGH_VALUES // first.size)
+        gap = sum(map(len, sources)) // max(ENOUGH_SAMPLES if not axes else 32, ENOUGH_VALUES // first.size)
         for data in sources:
             self.check(data)
             samples = select_rows(data.samples, np.arange(0, len(data), gap)) if gap > 1 else data.samples

@@ -8,6 +8,7 @@ from plastica.nn.conscience import Conscience
 from plastica.nn.learners import LocalLearner
 from plastica.nn.network import Network
 from plastica.nn.pooling import GaussianPool, MaxPool
+from plastica.nn.pyramid import Pyramid
 from plastica.nn.spectrogram import Spectrogram
 from plastica.nn.tally import WinTally
 from plastica.nn.whitening import Whitening
@@ -23,6 +24,7 @@ __all__ = [
     "LocalLearner",
     "MaxPool",
     "Network",
+    "Pyramid",
     "Rectify",
     "Spectrogram",
     "Triangle",

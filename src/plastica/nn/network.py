@@ -82,12 +82,12 @@ class Network(nn.Sequential):
             apply_statistics(layer, sums)
 
     @torch.no_grad()
-    def fit(self, batches: Iterable[Any], *, distinct: int | None = None) -> Self:
+    def fit(self, batches: Iterable[Any], *, distinct: int | None = None, keep: bool = True) -> Self:
         """Run every unsupervised phase on `batches`, in order. Labels beside a batch are ignored.
 
         A network with no whitening learns from each batch in turn, until they run out or `steps` are done. One with
         whitening keeps up to `steps` batches, and goes through them again for each phase. If the batches repeat after
-        `distinct` of them, a whitening sees no more than those.
+        `distinct` of them, a whitening sees no more than those. Without `keep`, every step takes a new batch.
         """
         stream = (batch[0] if isinstance(batch, list | tuple) else batch for batch in batches)
         phases = learning_phases(self)
@@ -101,14 +101,15 @@ class Network(nn.Sequential):
         start = next(place for place, module in enumerate(self) if Walk(phases[0]).concerns(module))
         head, rest = Network(*list(self)[:start]), Network(*list(self)[start:])
         wanted = None if self.steps is None else max(self.steps, *counts.values())
-        if not (kept := [head(self._checked(batch)) if start else batch for batch in islice(stream, wanted)]):
+        stream = (head(self._checked(batch)) if start else batch for batch in stream)
+        if not (kept := list(islice(stream, wanted)) if keep else stream):
             raise InputError("there are no batches to learn from; pass at least one")
         for phase in track(phases, "Learning features", len(phases)):
             if (layer := phase[0]) in counts:
-                parts = [sums for batch in kept[: counts[layer]] for _, sums in rest.statistics(batch, phase)]
+                parts = [sums for batch in islice(kept, counts[layer]) for _, sums in rest.statistics(batch, phase)]
                 self.step([(layer, reduce(add, parts))] if parts else [])
             else:
-                for batch in islice(cycle(kept), len(kept) if self.steps is None else self.steps):
+                for batch in islice(cycle(kept) if keep and self.steps else kept, self.steps):
                     self.step(rest.statistics(batch, phase))
         return self
 

@@ -75,6 +75,8 @@ class Readout(ABC):
         self.settings, self.features, self.outputs, self.seed = settings, features, outputs, seed
         self.count = 0
         self.rows: list[Rows] = []
+        self.parts, self.choices = [features], list[list[list[float]]]()
+        """The sizes of the features' parts, and the ways to weigh them, as `nn.mixes.mixes_of` gives them."""
 
     def expect(self, samples: int, withdrawable: Tensor | None) -> bool:
         """Prepare for that many more samples, of which those with the keys `withdrawable` may be taken out again.

@@ -13,7 +13,6 @@ from plastica.errors import InputError
 from plastica.kernels import Shape
 from plastica.nn import Branches, Network
 from plastica.recipes import catalogue
-from plastica.recipes.layers import Tap
 from plastica.recipes.layers.base import Builder, Layer
 from plastica.recipes.schema import Recipe
 from plastica.recipes.sizing import sized
@@ -75,17 +74,17 @@ def side_by_side(members: list[tuple[Network, Size]]) -> tuple[Network, Size]:
 
 
 def _chain(layers: Iterator[tuple[int, Layer]], at: Builder, shape: Shape) -> list[nn.Module]:
-    """Return the modules of `layers`, ending flat. A tap and all that follows it are two branches."""
+    """Return the modules of `layers`, ending flat. A side branch and all that follows it run in parallel."""
     modules: list[nn.Module] = []
     for place, layer in layers:
-        grid = at.grid
+        before = at.channels, at.grid
         try:
             new = layer.build(at)
             at.reserve(0, values := at.channels * math.prod(at.grid))
         except InputError as error:
             raise InputError(f"layer {place} of the recipe, on samples of shape {shape}: {error}") from error
-        if isinstance(layer, Tap):
-            at.grid = grid
+        if layer.side_branch:
+            at.channels, at.grid = before
             rest = Network(*_chain(layers, at, shape))
             at.channels += values
             return [*modules, Branches(Network(*new, nn.Flatten()), rest)]

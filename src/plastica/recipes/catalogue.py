@@ -23,7 +23,7 @@ from plastica.settings import Table
 type Settings = Mapping[str, Any] | Iterable[str | tuple[str, Any]]
 """Changes to a recipe: values by key, or as `--set` takes them, such as "layers.0.units=64"."""
 SHARED = (
-    *(f"input.{key}" for key in ("size", "longest_side", "normalise", "crop", "mirror")),
+    *(f"input.{key}" for key in ("size", "longest_side", "resize", "normalise", "crop", "mirror")),
     "readout.type",
     "members",
     "self_sizing",

@@ -6,7 +6,19 @@ from pydantic import Field, model_validator
 
 from plastica.readouts.base import ReadoutSettings, SolvedSettings
 from plastica.readouts.ridge import Ridge
-from plastica.recipes.layers import AnyLayer, Competitive, Dense, GlobalPool, Graded, Spectrogram, Tally, Tap, Whiten
+from plastica.recipes.layers import (
+    AnyLayer,
+    Competitive,
+    Dense,
+    GlobalPool,
+    Graded,
+    Pretrained,
+    Pyramid,
+    Spectrogram,
+    Tally,
+    Tap,
+    Whiten,
+)
 from plastica.settings import (
     NONE,
     ConstraintSetting,
@@ -24,6 +36,7 @@ from plastica.settings import (
 class Input(Table):
     size: Count | None = None
     longest_side: Annotated[int, Field(ge=1, le=4096)] = 64
+    resize: Literal["stretch", "crop"] = "stretch"
     normalise: Literal["standardise", "mean-picture"] = "standardise"
     rate: Count | None = None
     window: Positive | None = None
@@ -87,7 +100,7 @@ type Readouts = Annotated[Ridge | Softmax | Backprop, Field(discriminator="type"
 class Recipe(Table):
     description: str = ""
     self_sizing: bool = False
-    instead: dict[Literal["signals", "audio", "volumes"], str] = Field(default_factory=dict)
+    instead: dict[Literal["signals", "audio", "volumes", "large-pictures"], str] = Field(default_factory=dict)
     constraint: ConstraintSetting = NONE
     members: list[list[str]] = Field(default_factory=list, max_length=100)
     input: Input = Input()
@@ -118,6 +131,10 @@ class Recipe(Table):
             raise ValueError("a tally or spectrogram layer must be the first")
         if len(self.layers) > 1 and isinstance(self.layers[0], Tally):
             raise ValueError("a tally layer must be the only one")
+        if any(isinstance(layer, Pyramid) for layer in self.layers) and not (
+            isinstance(self.layers[-1], Pyramid) and all(isinstance(layer, Pretrained) for layer in self.layers[:-1])
+        ):
+            raise ValueError("a pyramid must be the last layer, with only pretrained ones before it")
         if self.backpropagates and isinstance(self.readout, SolvedSettings):
             raise ValueError("convolution and dense layers need a softmax or backprop readout")
         if self.tuning and not self.tunable:

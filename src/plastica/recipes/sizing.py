@@ -7,7 +7,7 @@ import math
 
 from plastica.errors import InputError
 from plastica.kernels.bank import GROUPS, TALLIES, TAPS, UNITS
-from plastica.recipes.layers import AnyLayer, Graded, Smooth, Spectrogram, Tally, Tap, Whiten
+from plastica.recipes.layers import AnyLayer, Graded, Pretrained, Pyramid, Smooth, Spectrogram, Tally, Tap, Whiten
 from plastica.recipes.schema import Recipe
 from plastica.settings import NONE
 
@@ -19,6 +19,7 @@ FEW_SAMPLES, SPARSE_THRESHOLD = 2000, 0.5
 """With so few, width is cheap, and sparser features let a linear readout tell neighbours apart."""
 VALUES_PER_BATCH = {1: 2**21, 2: 2**21, 3: 2**18}
 """By the number of axes. A volume's patches are large, and it has plenty of them."""
+PICTURE_VALUES_PER_BATCH = 2**23
 SPREAD = 96
 """Constrained filters get their input spread over at least this many channels."""
 TALLIES_BY_SAMPLES, MIN_TALLIES, MAX_TALLIES = 6e7, 4608, 50_000
@@ -34,6 +35,12 @@ def sized(recipe: Recipe, shape: tuple[int, ...], samples: int | None) -> Recipe
     first = recipe.layers[0] if recipe.layers else None
     if isinstance(first, Tally | Spectrogram) and len(shape) != 2:
         raise InputError(f"this recipe is for signals, and the samples have the shape {shape}; use the default recipe")
+    if isinstance(first, Pretrained | Pyramid):
+        batch = min(recipe.learning.batch, max(1, PICTURE_VALUES_PER_BATCH // math.prod(shape)))
+        pinned = [layer.pinned() if isinstance(layer, Pretrained) else layer for layer in recipe.layers]
+        recipe = recipe.model_copy(
+            update={"layers": pinned, "learning": recipe.learning.model_copy(update={"batch": batch})}
+        )
     if not recipe.self_sizing:
         return recipe
     if isinstance(first, Tally):

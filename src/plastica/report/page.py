@@ -15,8 +15,9 @@ from plastica.data.job import Job
 from plastica.evaluation.predictions import Predictions
 from plastica.model import Model
 from plastica.report.filters import filters_of, sheet
-from plastica.report.thumbnails import COLOURS, data_url, mosaic, thumbnail
+from plastica.report.thumbnails import COLOURS, data_url, mosaic, thumbnail, with_evidence
 
+CARD_SIDE = 192
 MAX_MISTAKES, MAX_CLASSES, MAX_SKIPPED = 24, 20, 50
 
 
@@ -51,6 +52,10 @@ def write(path: Path, model: Model, job: Job, findings: Findings, notes: list[st
         "suggested": [_card(suggested[0], row, _guess(model, suggested[1][row])) for row in range(len(suggested[0]))]
         if suggested
         else [],
+        "evidence": [
+            _card(findings.explained, row, _guess(model, outputs), evidence=found)
+            for row, (found, outputs) in enumerate(findings.evidence)
+        ],
         "colours": COLOURS,
     }
     environment = jinja2.Environment(
@@ -60,8 +65,9 @@ def write(path: Path, model: Model, job: Job, findings: Findings, notes: list[st
     path.write_text(environment.get_template("report.html.jinja").render(content), encoding="utf-8", errors="replace")
 
 
-def _card(data: Dataset, row: int, *lines: str) -> dict[str, Any]:
-    return {"picture": data_url(thumbnail(data.samples[row])), "name": data.name(row), "lines": lines}
+def _card(data: Dataset, row: int, *lines: str, evidence: np.ndarray | None = None) -> dict[str, Any]:
+    picture = thumbnail(data.samples[row]) if evidence is None else with_evidence(data.samples[row], evidence)
+    return {"picture": data_url(picture, CARD_SIDE), "name": data.name(row), "lines": lines}
 
 
 def _guess(model: Model, output: np.ndarray) -> str:

@@ -32,6 +32,19 @@ def thumbnail(sample: np.ndarray, signed: bool = False) -> Image.Image:
     return Image.fromarray((255 * np.dstack([third.mean(0) for third in thirds])).round().astype(np.uint8))
 
 
+def with_evidence(sample: np.ndarray, evidence: np.ndarray) -> Image.Image:
+    """Return a sample in grey, with its evidence over it in orange. A volume is cut where that is strongest."""
+    if sample.ndim == 4:
+        depth = evidence.max((1, 2)).argmax()
+        sample, evidence = sample[:, depth], evidence[depth]
+    picture, low = thumbnail(sample).convert("L").convert("RGB"), np.median(evidence)
+    strength = np.atleast_2d((evidence - low) / max(evidence.max() - low, 1e-30)).clip(0, 1)
+    mask = Image.fromarray((190 * strength).astype(np.uint8)).resize(picture.size)
+    picture = Image.composite(Image.new("RGB", picture.size, "#ff5500"), picture, mask)
+    zoom = max(1, 192 // max(picture.size))
+    return picture.resize((zoom * picture.width, zoom * picture.height), Image.Resampling.NEAREST)
+
+
 def _curves(values: np.ndarray) -> Image.Image:
     (width, height), picture = CURVE_SIZE, Image.new("RGB", CURVE_SIZE, "#f4f5f7")
     along = np.linspace(2, width - 3, values.shape[1])
@@ -50,8 +63,8 @@ def mosaic(tiles: list[Image.Image], columns: int | None = None) -> Image.Image:
     return sheet
 
 
-def data_url(picture: Image.Image) -> str:
+def data_url(picture: Image.Image, side: int = 1024) -> str:
     """Return the picture as a data URL."""
-    picture.thumbnail((1024, 1024))
+    picture.thumbnail((side, side))
     picture.save(file := io.BytesIO(), "PNG")
     return "data:image/png;base64," + base64.b64encode(file.getvalue()).decode()

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from plastica.errors import InputError
 from plastica.model import Model
+from plastica.model.familiarity import Familiarity
 from plastica.model.history import History
 from plastica.recipes.schema import Recipe
 from plastica.serialization import describe, rebuild
@@ -30,6 +31,7 @@ def dumps(model: Model, history: bool = True) -> str:
         "dtype": model.inputs.dtype,
         "headings": model.inputs.headings,
         "sampling_rate": model.inputs.sampling_rate,
+        "familiarity": model.familiarity is not None,
         "task": model.task.name,
         "classes": model.classes.tolist(),
         "mirrored": model.mirrored,
@@ -54,11 +56,14 @@ def loads[Kind: Model](
     try:
         manifest = rebuild(found) if (found := json.loads(text))["format"] <= FORMAT else None
         if manifest:
+            if manifest["format"] < 4:
+                manifest["recipe"]["input"]["resize"] = "crop"
             recipe = Recipe.model_validate(manifest["recipe"])
             task = TASKS[manifest.get("task", "classification")](np.array(manifest["classes"]))
             model = kind(recipe, tuple(manifest["shape"]), task, manifest["seed"], manifest.get("network"))
             model.mirrored, model.layout = manifest["mirrored"], manifest["layout"]
             model.history = History(**manifest["notes"])
+            model.familiarity = Familiarity(model.width) if manifest.get("familiarity") else None
             if weights:
                 model.load_state_dict(weights())
             model.inputs.dtype = manifest.get("dtype") or _format_1_dtype(model)

@@ -50,6 +50,10 @@ class Task(ABC):
         """Return the outputs: probabilities, or the numbers themselves."""
         return logits
 
+    def soften(self, outputs: Tensor, trust: Tensor) -> Tensor:
+        """Return `outputs` with only that share of their distance from a guess, if they are probabilities."""
+        return outputs
+
     @abstractmethod
     def decode(self, outputs: np.ndarray) -> np.ndarray:
         """Return the targets that `outputs` predict."""

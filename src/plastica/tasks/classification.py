@@ -45,6 +45,9 @@ class Classification(Task):
     def activation(self, logits: Tensor) -> Tensor:
         return logits.softmax(1)
 
+    def soften(self, outputs: Tensor, trust: Tensor) -> Tensor:
+        return trust * outputs + (1 - trust) / len(self.classes)
+
     def decode(self, outputs: np.ndarray) -> np.ndarray:
         return outputs.argmax(-1)
 

@@ -23,6 +23,9 @@ class MultiLabel(Task):
     def activation(self, logits: Tensor) -> Tensor:
         return logits.sigmoid()
 
+    def soften(self, outputs: Tensor, trust: Tensor) -> Tensor:
+        return trust * outputs + (1 - trust) / 2
+
     def decode(self, outputs: np.ndarray) -> np.ndarray:
         return outputs > 0.5
 

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 
 import numpy as np
+from torch import Tensor
 
 from plastica.data import Dataset
 from plastica.model import Model
@@ -26,6 +27,8 @@ class Context:
     """A mask of the labelled samples that validation will take out of the readout again."""
     checkpoints: Checkpoints = field(default_factory=Checkpoints)
     trainer: ReadoutTrainer | None = None
+    features: dict[int, list[Tensor]] | None = None
+    """A cache of features, by the digests of their samples."""
     generators: dict[int, np.random.Generator] = field(default_factory=dict)
 
     @property

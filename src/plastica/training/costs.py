@@ -15,6 +15,7 @@ from plastica.nn import Whitening
 from plastica.nn.learners import learning_phases
 from plastica.readouts.base import SolvedSettings
 from plastica.recipes.schema import Backprop
+from plastica.training.features import MAX_KEPT_VALUES
 from plastica.training.readout import MIRROR_TRIAL_SAMPLES
 
 LIBRARIES = 5e8
@@ -27,8 +28,7 @@ def memory(model: Model, labelled: int, unlabelled: int) -> float:
     """Return the bytes beyond the data and the libraries, to a factor of about 1.5."""
     recipe, width, readout = model.recipe, model.width, model.recipe.readout
     cells = math.prod(model.inputs.shape)
-    whitens = len(learning_phases(model.network)) > 1
-    learning = recipe.learning.batch * cells * (max(recipe.learning.steps, Whitening.batches) if whitens else 1)
+    learning = min(MAX_KEPT_VALUES, recipe.learning.batch * cells * max(recipe.learning.steps, Whitening.batches))
     if recipe.tuning:
         learning = max(learning, 3 * min(recipe.tuning.batch, labelled) * model.size.values)
     if not isinstance(readout, SolvedSettings):

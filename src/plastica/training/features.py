@@ -10,9 +10,13 @@ from plastica import distributed
 from plastica.data import Dataset
 from plastica.model import Model
 from plastica.model.augmentation import crop_and_flip
+from plastica.nn import Whitening
 from plastica.nn.learners import freezes, learning_phases
 from plastica.training.batches import BatchSampler
 from plastica.training.context import Context
+
+MAX_KEPT_VALUES = 2**26
+"""Batches are used again in each phase, if they have no more values than this."""
 
 
 def learn_features(model: Model, context: Context) -> None:
@@ -26,7 +30,9 @@ def learn_features(model: Model, context: Context) -> None:
     for _ in context.checkpoints.steps(steps, description, sampler):
         with distributed.single_process(samples_positions or sampler.batch < distributed.world_size()):
             if phased:
-                network.fit(batches, distinct=None if samples_positions else math.ceil(sampler.samples / sampler.batch))
+                distinct = None if samples_positions else math.ceil(sampler.samples / sampler.batch)
+                values = max(learning.steps, Whitening.batches) * sampler.batch * math.prod(model.inputs.shape)
+                network.fit(batches, distinct=distinct, keep=values <= MAX_KEPT_VALUES)
             else:
                 network.learn(next(batches))
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
-from functools import partial
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -18,9 +17,11 @@ from plastica.evaluation.ordering import balanced_subset
 from plastica.kernels import dense
 from plastica.model import Model
 from plastica.nn.arguments import full_precision
+from plastica.nn.mixes import mixes_of
 from plastica.progress import tracking
 from plastica.readouts.base import LinearFit, Readout, Rows, Unlabelled
 from plastica.tasks import Classification
+from plastica.training.examples import Examples
 from plastica.training.weights import ClassWeight, class_weights, sample_weights
 
 if TYPE_CHECKING:
@@ -61,6 +62,7 @@ class ReadoutTrainer:
     """The features have seen the labels of rows with larger keys, which therefore cannot calibrate."""
     digest: str = ""
     """Of the weights that gave the accumulated features."""
+    examples: Examples = field(default_factory=Examples)
     solved: bool = False
 
     def __post_init__(self) -> None:
@@ -100,10 +102,12 @@ class ReadoutTrainer:
             places = np.arange(start, min(start + model.batch, len(data)))
             if len(places := places[distributed.shard(len(places))] if sharded else places):
                 with distributed.single_process(sharded):
-                    ((_, x),) = model.map_batches(model.batch_features, data, places, None)
+                    ((_, x),) = model.feature_batches(data, places, None)
                 readout.accumulate(rows.take(slice(places[0], places[-1] + 1))._replace(x=dense(x)))
         if sharded:
             readout.all_reduce()  # type: ignore[attr-defined]
+        for source in context.sources:
+            self.examples.add(model, source)
 
     @full_precision()
     def solve(self, unlabelled: Dataset | None = None) -> None:
@@ -111,7 +115,7 @@ class ReadoutTrainer:
         model, history, layer = self.model, self.model.history, self.model.readout
 
         def features(rows: np.ndarray) -> Iterator[Tensor]:
-            return (dense(x) for _, x in model.map_batches(model.batch_features, unlabelled, rows, "Self-training"))  # type: ignore[arg-type]
+            return (dense(x) for _, x in model.feature_batches(unlabelled, rows, "Self-training"))  # type: ignore[arg-type]
 
         fit = self.calibrated(
             self.readout.solve(Unlabelled(len(unlabelled), features) if unlabelled else None, self.constraint)
@@ -124,6 +128,7 @@ class ReadoutTrainer:
         else:
             layer.weight.copy_(fit.gain * fit.weight)
         layer.bias.copy_(fit.bias)
+        model.familiarity = self.examples.fit(model)
 
     def add_classes(self, labels: np.ndarray) -> None:
         """Give the model an output for each of `labels` that it lacks."""
@@ -161,8 +166,9 @@ class ReadoutTrainer:
 
     def views(self, data: Dataset, places: np.ndarray | None = None) -> list[Tensor]:
         """Return those samples' features, in each form that the fit chooses from."""
-        compute = partial(self.model.views, mirror=self.tries_mirror or self.model.mirrored)
-        batches = [views for _, views in self.model.map_batches(compute, data, places, None)]
+        batches = [
+            views for _, views in self.model.view_batches(data, places, self.tries_mirror or self.model.mirrored)
+        ]
         views = [torch.cat(list(map(dense, view))) for view in zip(*batches, strict=True)]
         return views if self.tries_mirror else views[-1:]
 
@@ -189,13 +195,21 @@ class ReadoutTrainer:
         state = {name: value for name, value in vars(self).items() if name not in ("model", "settings")}
         return state | {
             "readout": self.readout.state_dict(),
+            "examples": vars(self.examples),
             "mean": self.mean.tolist(),
             "deviation": self.deviation.tolist(),
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.readout.load_state_dict(state.pop("readout"))
-        vars(self).update(state, mean=np.array(state["mean"]), deviation=np.array(state["deviation"]))
+        vars(self).update(
+            state,
+            examples=Examples(**state["examples"]),
+            mean=np.array(state["mean"]),
+            deviation=np.array(state["deviation"]),
+        )
 
     def _new_readout(self, features: int) -> Readout:
-        return self.settings.create(features, len(self.model.classes), self.model.seed)
+        readout = self.settings.create(features, len(self.model.classes), self.model.seed)
+        readout.parts, readout.choices = mixes_of(self.model.network, features)
+        return readout

@@ -6,6 +6,7 @@ from typing import Literal
 import numpy as np
 import torch
 
+from plastica import distributed
 from plastica.constraints import Constraint
 from plastica.readouts.base import LinearFit, Rows, SolvedSettings, Unlabelled
 from plastica.readouts.ridge import few_shot, solver
@@ -14,6 +15,8 @@ from plastica.readouts.ridge.self_training import MAX_DIRECTIONS, max_unlabelled
 from plastica.readouts.ridge.sums import CHUNK, DUAL_SHARE, RESERVOIR, RidgeSums
 from plastica.settings import Natural, Positive
 
+LABELS_TO_CHOOSE = 5
+"""For each class, to choose among mixes."""
 MIN_GROUPS, POOL_PER_CLASS = 5, 24
 """For self-training. A smaller pool gives it too few directions to tell the classes apart."""
 
@@ -39,17 +42,31 @@ class Ridge(SolvedSettings):
 
 class RidgeReadout(RidgeSums):
     def solve(self, unlabelled: Unlabelled | None = None, constraint: Constraint | None = None) -> LinearFit:
-        settings, problem, random = self.settings, solver.Problem(self), np.random.default_rng(self.seed)
+        settings, (problem, fit), random = self.settings, self._best_mix(), np.random.default_rng(self.seed)
         if unlabelled and settings.other_classes and not self.gram:
             places = np.sort(random.permutation(unlabelled.samples)[: few_shot.MAX_SAMPLES])
             metric = few_shot.Metric(torch.cat(list(unlabelled.features(places))), settings.variance_floor)
             fit = metric.solve(self)
-        else:
-            fit = solver.solve(problem, settings.penalty)
         if unlabelled and not settings.other_classes and (size := self._pool_size(unlabelled.samples)):
             pool = unlabelled.features(random.choice(unlabelled.samples, size, replace=False))
             fit = replace(self_train(self, fit, pool, size), curve=fit.curve)
         return constrained_fit(problem, fit, constraint) if constraint else fit
+
+    def _best_mix(self) -> tuple[solver.Problem, LinearFit]:
+        """Make each choice of a mix in turn, by leave-one-out at one penalty. With few labels, the safe ones stand."""
+        chosen = np.array([[1.0] * len(self.parts), *(options[0] for options in self.choices)])
+        self.mix = safe = chosen.prod(0).tolist()
+        best = solver.solve(problem := solver.Problem(self), self.settings.penalty)
+        for place, options in enumerate(
+            self.choices if self.count >= LABELS_TO_CHOOSE * max(2, self.outputs) else (), 1
+        ):
+            for option in options[1:]:
+                self.mix = (np.delete(chosen, place, 0).prod(0) * option).tolist()
+                fit = solver.solve(other := solver.Problem(self), best.penalty)
+                if distributed.broadcast(fit.squared_error < best.squared_error):
+                    problem, best, chosen[place] = other, fit, option
+        self.mix = chosen.prod(0).tolist()
+        return problem, best if self.mix == safe else solver.solve(problem, self.settings.penalty)
 
     def _pool_size(self, unlabelled: int) -> int:
         """Return the samples to self-train on: none, unless labels are few beside the features and beside those."""

@@ -39,6 +39,8 @@ class Metric:
     def solve(self, sums: RidgeSums) -> LinearFit:
         """Return the fit in this metric to the rows of `sums`."""
         rows = Rows.concatenate(sums.rows)
-        fit = solver.fit_rows(sums, rows._replace(x=self._damped(rows.x * self.scale)), variance_floor=UNSCALED)
+        fit = solver.fit_rows(
+            sums, rows._replace(x=self._damped(rows.x * self.scale)), mixed=False, variance_floor=UNSCALED
+        )
         weight = self._damped(fit.weight.T).T * self.scale[:, None]
         return replace(fit, weight=weight, bias=fit.bias - sums.origin @ weight)

@@ -43,11 +43,9 @@ def self_train(sums: RidgeSums, first: LinearFit, pool: Iterable[Tensor], pool_s
     rows = Rows.concatenate(sums.rows)
     known, fold = rows.x + sums.origin, _folds(rows)
     parts = (rows._replace(x=known).take(fold != copy) for copy in range(FOLDS))
-    teachers = [*(solver.fit_rows(sums, part, penalty=first.penalty) for part in parts), first]
+    teachers = [*(solver.fit_rows(sums, part, mixed=True, penalty=first.penalty) for part in parts), first]
     weight, bias = torch.cat([fit.weight for fit in teachers], 1), torch.cat([fit.bias for fit in teachers])
-    axes, pool = _leading_axes(
-        iter(pool), min(MAX_DIRECTIONS, sums.features, max(1, pool_size // 8)), sums.settings.variance_floor
-    )
+    axes, pool = _leading_axes(iter(pool), min(MAX_DIRECTIONS, sums.features, max(1, pool_size // 8)), sums)
     z, teacher_scores = _project(chain([known], pool), len(known) + pool_size, sums.origin, axes, weight)
     centre = z.mean(0)
     if (lower := panels.cholesky(panels.gram(z.sub_(centre)), PENALTY * len(z))) is None:
@@ -103,7 +101,7 @@ def _folds(rows: Rows) -> Tensor:
     return labels.argsort(stable=True).argsort()[group] % FOLDS
 
 
-def _leading_axes(pool: Iterator[Tensor], count: int, floor: float) -> tuple[Tensor, Iterator[Tensor]]:
+def _leading_axes(pool: Iterator[Tensor], count: int, sums: RidgeSums) -> tuple[Tensor, Iterator[Tensor]]:
     """Return a map onto about the leading principal subspace of the standardised features, and the whole pool.
 
     It is one power iteration over the pool's first samples, which starts from some of them.
@@ -113,7 +111,7 @@ def _leading_axes(pool: Iterator[Tensor], count: int, floor: float) -> tuple[Ten
         head.append(batch)
     sample = torch.cat(head)
     sample -= sample.mean(0)
-    sample *= (scale := solver.inverse_deviation(sample.square().mean(0), floor))
+    sample *= (scale := solver.feature_scale(sums, sample.square().mean(0)))
     axes = torch.linalg.qr(sample.T @ (sample @ sample[:count].T)).Q
     return axes * scale[:, None], chain(head, pool)
 

@@ -8,6 +8,7 @@ gives a penalty's exact leave-one-out error, and those scores also calibrate the
 import math
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -29,6 +30,14 @@ def inverse_deviation(variance: Tensor, floor: float = 0.01) -> Tensor:
     return (1 + floor) ** 0.5 * (variance.clamp_min(0) + floor * variance.mean().clamp_min(0) + 1e-12).rsqrt()
 
 
+def feature_scale(sums: RidgeSums, variance: Tensor) -> Tensor:
+    """Return the scales that standardise each part of the features on its own, times its multiplier in the mix."""
+    parts = zip(variance.split(sums.parts), sums.mix, strict=True)
+    return torch.cat(
+        [max(factor, 1e-3) * inverse_deviation(part, sums.settings.variance_floor) for part, factor in parts]
+    )
+
+
 class Problem:
     """The standardised equations: in the features' space from the Gram matrix, or in the samples' from the rows."""
 
@@ -37,7 +46,7 @@ class Problem:
             raise InputError("every sample has the weight 0; give some class a positive weight")
         self.dual = sums.count <= max(DUAL_SHARE * sums.features, 2) and not sums.gram
         self.origin, self.features, self.count = sums.origin, sums.features, sums.count
-        self.floor = sums.settings.variance_floor
+        self.standardiser = partial(feature_scale, sums)
         if self.dual:
             self._from_rows(Rows.concatenate(sums.rows), sums.outputs)
         else:
@@ -54,7 +63,7 @@ class Problem:
         squares = torch.zeros_like(self.z[:16])
         for part in self.z.split(16):
             squares[: len(part)].addcmul_(part, part)
-        self.scale = inverse_deviation(squares.sum(0) / self.total, self.floor)
+        self.scale = self.standardiser(squares.sum(0) / self.total)
         self.z.mul_(self.scale)
         self.matrix = panels.gram(self.z.T)
         # Centring leaves the matrix singular along the intercept. This fills that direction in; `trial` takes it out.
@@ -67,7 +76,7 @@ class Problem:
     def _from_gram(self, sums: RidgeSums) -> None:
         self.total = sums.totals[-1]
         self.mean, self.prior = sums.cross[:, -1] / self.total, sums.totals[:-1] / self.total
-        self.scale = inverse_deviation(panels.diagonal(sums.gram) / self.total - self.mean.square(), self.floor)
+        self.scale = self.standardiser(panels.diagonal(sums.gram) / self.total - self.mean.square())
         self.matrix = sums.gram
         self.right = (sums.cross - self.mean.outer(sums.totals))[:, :-1] * self.scale[:, None]
         rows = Rows.concatenate(sums.reservoir)
@@ -190,8 +199,10 @@ def _error(fit: LinearFit) -> float:
     return float(weights[scores.argmax(1) != targets].sum() / weights.sum())
 
 
-def fit_rows(like: RidgeSums, rows: Rows, **changes: float) -> LinearFit:
-    """Return the plain fit to `rows`, under the settings of `like` with those `changes`."""
+def fit_rows(like: RidgeSums, rows: Rows, mixed: bool, **changes: float) -> LinearFit:
+    """Return the plain fit to `rows`, under the settings of `like` with those `changes`, and if `mixed` its mix."""
     sums = type(like)(like.settings.model_copy(update=changes), like.features, like.outputs)
+    if mixed:
+        sums.parts, sums.mix = like.parts, like.mix
     sums.accumulate(rows)
     return solve(Problem(sums), sums.settings.penalty)

@@ -39,6 +39,8 @@ class RidgeSums(Readout):
     def __init__(self, settings: Any, features: int, outputs: int, seed: int = 0) -> None:
         super().__init__(settings, features, outputs, seed)
         self.expected = 0
+        self.mix = [1.0]
+        """The multiplier on each part's standardised features."""
         self.reservoir: list[Rows] = []
         self.gram: panels.Panels = []
         self.withdrawable: Tensor | None = None

@@ -25,6 +25,8 @@ class Layer(Table):
     """One entry of a recipe's `layers`."""
 
     backpropagates: ClassVar[bool] = False
+    side_branch: ClassVar[bool] = False
+    """Whether its output goes to the readout, while the next layer gets its input."""
 
     @property
     def convolutions(self) -> int:

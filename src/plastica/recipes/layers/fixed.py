@@ -32,8 +32,7 @@ class Smooth(Layer):
 
 
 class Tap(Smooth):
-    """A smoothing whose output goes to the readout, while the next layer gets its input."""
-
+    side_branch = True
     type: Literal["tap"]  # type: ignore[assignment]
 
 

@@ -13,7 +13,7 @@ from plastica.data.storage import slices
 from plastica.kernels import reference
 from plastica.kernels.bank import GROUPS
 from plastica.model import Model
-from plastica.nn import Whitening, WinTally
+from plastica.nn import Pyramid, Whitening, WinTally
 from plastica.recipes import layers as tables
 from plastica.recipes.schema import Recipe
 from plastica.training.pruning.selection import select_units
@@ -30,6 +30,8 @@ def width_key(recipe: Recipe, place: int) -> str | None:
     after = [other for other in recipe.layers[place + 1 :] if not isinstance(other, tables.Tap)]
     if isinstance(layer, tables.Tally):
         return "groups"
+    if isinstance(layer, tables.Pyramid):
+        return "units"
     if isinstance(layer, tables.Whiten):
         # A first whitening is the only view of the samples, and cheap.
         first = not any(isinstance(other, tables.Graded) for other in recipe.layers[:place])
@@ -57,7 +59,12 @@ def narrowed(model: Model, place: int, width: int, data: Dataset, scores: Tensor
     layer, modules = model.recipe.layers[place], model.learners_by_layer()
     following = next((each[0] for later, each in modules.items() if later > place), None)
     changes: dict[nn.Module, dict[str, Tensor]] = {}
-    if isinstance(layer, tables.Tally):
+    if isinstance(layer, tables.Pyramid):
+        conv = next(module for module in model.network.modules() if isinstance(module, Pyramid)).second_conv
+        x = _features(model, data)[:, -(model.width - new.width) // (layer.units - width) * layer.units :]
+        kept = select_units(x.unflatten(1, (1, -1, layer.units)).mT, scores[: len(x)], width)[0].cpu()
+        changes[conv] = _rows(conv, kept, layer.units)
+    elif isinstance(layer, tables.Tally):
         tally = model.network[0]
         changes[tally] = _rows(tally, *_groups(model, tally, width, data, scores))
     elif isinstance(layer, tables.Whiten):
