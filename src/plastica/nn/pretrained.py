@@ -1,6 +1,8 @@
 """A frozen pretrained model as a layer."""
 
 import hashlib
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -20,24 +22,34 @@ SAMPLES_AT_ONCE = 8
 def revision_of(name: str, wanted: str | None) -> str:
     """Return the commit of a model on the hub, or a digest of a folder's weights, which must be any `wanted`."""
     if not Path(name).is_dir():
-        return _load(name, wanted).config._commit_hash or wanted or "main"
+        with _loading(name):
+            from huggingface_hub import hf_hub_download
+
+            return Path(hf_hub_download(name, "config.json", revision=wanted)).parent.name
     found = hashlib.sha256("".join(map(digest, sorted(Path(name).glob("*.safetensors")))).encode()).hexdigest()[:16]
     if wanted not in (None, found):
         raise InputError(f"{name}: its weights are not those that the run was fitted with; restore them, or fit again")
     return found
 
 
-@cache
-def _load(name: str, revision: str | None) -> Any:
+@contextmanager
+def _loading(name: str) -> Iterator[None]:
     with extra("pretrained"):
+        try:
+            yield
+        except (OSError, ValueError) as error:
+            cause = str(error).splitlines()[0]
+            raise InputError(f"{name}: it cannot be loaded ({cause:.200}); name a model in safetensors") from error
+
+
+@cache
+def _load(name: str, revision: str) -> Any:
+    with _loading(name):
         from transformers import AutoModel
-    try:
+
         model = AutoModel.from_pretrained(
             name, revision=revision, use_safetensors=True, trust_remote_code=False, dtype=torch.float32
         )
-    except (OSError, ValueError) as error:
-        cause = str(error).splitlines()[0]
-        raise InputError(f"{name}: it cannot be loaded ({cause:.200}); name a picture model in safetensors") from error
     if model.main_input_name != "pixel_values":
         raise InputError(f"{name}: it is not a model of pictures; name one such as facebook/dinov2-small")
     return model.eval().requires_grad_(False)

@@ -31,7 +31,7 @@ def dumps(model: Model, history: bool = True) -> str:
         "dtype": model.inputs.dtype,
         "headings": model.inputs.headings,
         "sampling_rate": model.inputs.sampling_rate,
-        "familiarity": model.familiarity is not None,
+        "familiarity": len(model.familiarity.radii) if model.familiarity else 0,
         "task": model.task.name,
         "classes": model.classes.tolist(),
         "mirrored": model.mirrored,
@@ -63,7 +63,7 @@ def loads[Kind: Model](
             model = kind(recipe, tuple(manifest["shape"]), task, manifest["seed"], manifest.get("network"))
             model.mirrored, model.layout = manifest["mirrored"], manifest["layout"]
             model.history = History(**manifest["notes"])
-            model.familiarity = Familiarity(model.width) if manifest.get("familiarity") else None
+            model.familiarity = Familiarity(model.width, count) if (count := manifest.get("familiarity")) else None
             if weights:
                 model.load_state_dict(weights())
             model.inputs.dtype = manifest.get("dtype") or _format_1_dtype(model)

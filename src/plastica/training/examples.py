@@ -10,9 +10,9 @@ from plastica.data import Dataset
 from plastica.evaluation.ordering import cumulative_count
 from plastica.kernels import dense
 from plastica.model import Model
-from plastica.model.familiarity import Familiarity
+from plastica.model.familiarity import Familiarity, watched_features
 
-LABELLED, UNLABELLED = 300, 200
+LABELLED, UNLABELLED = 300, 150
 
 
 @dataclass
@@ -31,7 +31,7 @@ class Examples:
         digests, labels = np.array([*self.digests, *data.digests.tolist()]), np.array([*self.labels, *names.tolist()])
         quota = np.where(labels == "", UNLABELLED, -(-LABELLED // len(model.classes)))
         kept, old = np.flatnonzero(cumulative_count(labels, digests.argsort()) < quota), len(self.digests)
-        places, new = Familiarity(model.width).places, kept[kept >= old] - old
+        places, new = watched_features(model.width), kept[kept >= old] - old
         parts = [dense(x).cpu()[:, places] for _, x in model.feature_batches(data, new, None)] if len(new) else []
         self.features = torch.cat([self.features.cpu()[kept[kept < old]], *parts])
         self.digests, self.labels = digests[kept].tolist(), labels[kept].tolist()
@@ -39,5 +39,7 @@ class Examples:
 
     def fit(self, model: Model) -> Familiarity:
         order = np.argsort(self.digests)
-        (familiarity := Familiarity(model.width)).fit(self.features.cpu()[order], np.array(self.groups)[order])
+        (familiarity := Familiarity(model.width, len(order))).fit(
+            self.features.cpu()[order], np.array(self.groups)[order]
+        )
         return familiarity.to(model.device)
