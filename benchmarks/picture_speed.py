@@ -45,7 +45,8 @@ def whole_fit(folder, count, size):
         for place, picture in enumerate(pictures(folder, count, size)):
             (target := Path(scratch, "data", str(place % 4))).mkdir(parents=True, exist_ok=True)
             picture.save(target / f"{place}.jpg", quality=90)
-        print(f"fit on {count} pictures of {size}:", measure(Path(scratch, "data"), "-o", Path(scratch, "run")))
+        got = measure(Path(scratch, "data"), "-o", Path(scratch, "run"))
+        print(f"fit on {count} pictures of {size}: {got['seconds']:.0f} s, {got['memory']:.1f} GB", flush=True)
 
 
 def main():

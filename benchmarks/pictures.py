@@ -27,6 +27,7 @@ from plastica.analysis.evidence import evidence
 from plastica.api.fitting import Options, new_model
 from plastica.data.job import Job
 from plastica.data.pixels import resized
+from plastica.model.cache import FeatureCache
 from plastica.model.preprocessing import target_for
 from plastica.recipes import catalogue
 from plastica.training.context import Context
@@ -56,14 +57,13 @@ def readouts(recipe, features, pictures, train, test, fold):
     """Yield each kind of labels, the model and its outputs for `test`, from `features` that were computed once."""
     model = new_model(recipe, Job(train, None, None, {}, {}), Options())
     model.inputs.fit([pictures.subset(np.arange(4))])
+    (cache := FeatureCache()).store(pictures.digests, [features])
     cases = [(LABELS[2], train, None)]
     for few in (draw(train.labels, 10, 2 * fold + seed) for seed in range(2)):
         rest = replace(train.subset(~few), labels=None)
         cases += [(LABELS[0], train.subset(few), None), (LABELS[1], train.subset(few), rest)]
     for kind, labelled, unlabelled in cases:
-        with model.caching({key: [row] for key, row in zip(pictures.digests.tolist(), features, strict=True)}):
-            for part in filter(None, [labelled, unlabelled, test]):
-                vars(part)["peak"] = pictures.peak
+        with model.caching(cache):
             run_stages([ACCUMULATE, SOLVE], model, Context(labelled, unlabelled))
             yield kind, model, model.outputs_and_novelty(test)
 

@@ -13,7 +13,6 @@ from plastica.model import Model
 from plastica.model.preprocessing import Stored
 from plastica.nn.arguments import full_precision
 from plastica.nn.mixes import parts_of
-from plastica.robustness.corruptions import blurred
 
 
 def evidence(model: Model, data: Dataset) -> Iterator[tuple[slice, np.ndarray, np.ndarray]]:
@@ -48,7 +47,10 @@ def _map(model: Model, x: Tensor, weights: Tensor) -> Tensor:
     for layer, columns in parts_of(model.network, model.width):
         if hasattr(layer, "evidence"):
             return layer.evidence(x, weights[:, columns]).clamp_min(0)
+    from scipy.ndimage import gaussian_filter
+
     with torch.enable_grad():
-        (gradient,) = torch.autograd.grad(model.network._features(x.requires_grad_(), differentiable=True), x, weights)
-    strength = (gradient * x.detach()).nan_to_num().abs().sum(1, keepdim=True)
-    return blurred(strength, max(1, max(x.shape[2:]) / 64))[:, 0]
+        features = kernels.dense(model.network._features(x.requires_grad_(), differentiable=True))
+        (gradient,) = torch.autograd.grad(features, x, weights)
+    strength = (gradient * x.detach()).nan_to_num().abs().sum(1).numpy(force=True)
+    return torch.from_numpy(gaussian_filter(strength, [0, *(max(1, side / 64) for side in x.shape[2:])]))

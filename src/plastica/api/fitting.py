@@ -14,6 +14,7 @@ from plastica.data.job import Job
 from plastica.errors import InputError
 from plastica.evaluation.predictions import Predictions
 from plastica.model import Model
+from plastica.model.cache import FeatureCache
 from plastica.nn import Network
 from plastica.nn.pretrained import Pretrained
 from plastica.progress import note
@@ -91,7 +92,9 @@ def fit(
     folds = _folds(model, context, pruned=bool(unpruned)) if options.validate and not job.test else None
     stages = compile_stages(model.recipe, features=not inherited, readout=bool(job.training))
     fixed = isinstance(model.recipe.readout, SolvedSettings) and not model.recipe.tuning
-    context.features = {} if fixed and distributed.world_size() == 1 and model.device.type == "cpu" else None
+    context.features = (
+        FeatureCache() if fixed and distributed.world_size() == 1 and model.device.type == "cpu" else None
+    )
     with model.caching(context.features):
         run_stages([stage for stage in stages if not (options.incremental and stage is SOLVE)], model, context)
         predictions = _test(model, job.test, unpruned) if job.test else None

@@ -1,5 +1,6 @@
 """From the files that a user names to data that suits a recipe or a run."""
 
+import math
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -50,14 +51,22 @@ class Start:
         small, large = self._any_recipe("pictures", "large-pictures"), self._any_recipe("large-pictures", "pictures")
         target = replace(target_for(small.input), layout=self.layout, longest_picture_side=large.input.longest_side)
         job = gather(sources, target, cut)
+        _note_shrinking(job)
         return chosen[0], job
 
     def _any_recipe(self, *kinds: str) -> Recipe:
         """Return the recipe before the data is read, when settings are refused only if they suit no kind of data."""
         for kind in *kinds, "signals", "audio":
             with suppress(InputError):
-                return catalogue.load(self.recipe or DEFAULT, self.settings, kind)
+                return catalogue.load(self.recipe or DEFAULT, self.settings, kind, quiet=True)
         return catalogue.load(self.recipe or DEFAULT, self.settings)
+
+
+def _note_shrinking(job: Job) -> None:
+    shape = next(iter(job.parts().values())).shape
+    for usual, _ in job.originals["sizes"].most_common(1) if len(shape) == 3 and "sizes" in job.originals else ():
+        if math.prod(map(int, usual.split("×"))) > 2 * math.prod(shape[1:]):
+            note(f"pictures of {usual} are shrunk to {shape[2]}×{shape[1]}; --set input.size=PIXELS keeps more detail")
 
 
 def read_job(model: Model, sources: Sources, layout: str | None = None) -> Job:

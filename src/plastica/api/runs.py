@@ -99,14 +99,14 @@ def save(model: Model, trainer: ReadoutTrainer | None, path: Path, overwrite: bo
     with claim(path, overwrite) as workspace, workspace.finishing() as new:
         folder.write(model, new)
         if trainer:
-            write_state(new / folder.SUMS, trainer.state_dict() | {"classes": model.classes.tolist()})
+            write_state(new / folder.SUMS, trainer.state_dict() | {"bias": model.readout.bias.tolist()})
 
 
 def load_trainer(model: Model, run: Path) -> ReadoutTrainer:
     """Return a loaded run's trainer, from its stored sums, or else from the data that `plastica fit` read."""
     if (run / folder.SUMS).is_file():
         state, trainer = read_state(run / folder.SUMS, model.device), ReadoutTrainer(model, model.recipe.readout)
-        if state.pop("classes") != model.classes.tolist() or state["digest"] != model.features_digest():
+        if state.pop("bias") != model.readout.bias.tolist() or state["digest"] != model.features_digest():
             raise InputError(
                 f"{run}: its sums are not those of the loaded network; load it again, or fit with features="
             )

@@ -48,6 +48,8 @@ class Job:
         return masks
 
     def without_leaks(self) -> Job:
+        if not self.test:
+            return self
         labelled, unlabelled = self.leaks()
         if not (self.training and (labelled.any() or unlabelled.any())):
             return self

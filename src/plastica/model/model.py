@@ -24,6 +24,7 @@ from plastica.errors import InputError
 from plastica.evaluation.predictions import Predictions
 from plastica.kernels import Map, Shape
 from plastica.model.augmentation import BatchRandom
+from plastica.model.cache import MAX_VALUES, FeatureCache
 from plastica.model.familiarity import Familiarity, trust
 from plastica.model.history import History
 from plastica.model.preprocessing import RANGES, Preprocessing, Stored
@@ -41,7 +42,6 @@ from plastica.settings import as_constraint
 from plastica.tasks import Task
 
 CELLS_PER_BATCH = 200_000
-CACHED_VALUES = 2**26
 DEVICE_VALUES = 2**27
 """A batch on a GPU computes about this many values, and a few copies of them must fit there."""
 
@@ -72,7 +72,7 @@ class Model(nn.Module):
         self.inputs.any_length = self.network.takes_padding and recipe.input.normalise == "standardise"
         self.readout: Any = MeanReadout(member.readout for member in self._members) if parts else self.new_readout()
         self.familiarity: Familiarity | None = None
-        self._cache: dict[int, list[Tensor]] | None = None
+        self._cache: FeatureCache | None = None
         self.eval()
 
     def new_readout(self) -> nn.Module:
@@ -205,7 +205,7 @@ class Model(nn.Module):
             yield part, distributed.map_shards(lambda local: compute(self.inputs.take(data, batch[local])), len(batch))  # noqa: B023
 
     @contextmanager
-    def caching(self, cache: dict[int, list[Tensor]] | None) -> Iterator[None]:
+    def caching(self, cache: FeatureCache | None) -> Iterator[None]:
         """Inside this block, small data sets' features are kept in `cache`. They must not change once computed."""
         try:
             self._cache = cache
@@ -217,28 +217,14 @@ class Model(nn.Module):
         self, data: Dataset, rows: np.ndarray | None, mirror: bool, description: str | None = None
     ) -> Iterator[tuple[slice, list[Map]]]:
         """Yield the `views` of `data`, or of those `rows`, a batch at a time."""
-        compute, cache, room = (
-            partial(self.views, mirror=mirror),
-            self._cache,
-            CACHED_VALUES // self.width // (1 + mirror),
-        )
-        if cache is not None and len(data) <= room:
-            keys = data.digests[rows := np.arange(len(data)) if rows is None else rows]
-            missing = np.array([len(cache.get(key, ())) <= mirror for key in keys.tolist()])
-            if not missing.any() or len(cache) + missing.sum() <= room:
-                for part, views in self.map_batches(
-                    compute, data, rows[missing], description if missing.any() else None
-                ):
-                    cache.update(
-                        zip(keys[missing][part].tolist(), zip(*map(kernels.dense, views), strict=True), strict=True)
-                    )  # type: ignore[arg-type]
-                for part in slices(len(rows), self.batch):
-                    yield (
-                        part,
-                        [torch.stack([cache[key][view] for key in keys[part].tolist()]) for view in range(1 + mirror)],
-                    )
-                return
-        yield from self.map_batches(compute, data, rows, description)
+        compute, cache, views = partial(self.views, mirror=mirror), self._cache, 1 + mirror
+        if cache is not None and len(data) <= (room := MAX_VALUES // self.width // views):
+            digests = data.digests[rows := np.arange(len(data)) if rows is None else rows]
+            if not (missing := cache.missing(digests, views)).any() or len(cache) + missing.sum() <= room:
+                for part, new in self.map_batches(compute, data, rows[missing], description) if missing.any() else ():
+                    cache.store(digests[missing][part], new)
+                return ((part, cache.batch(digests[part], views)) for part in slices(len(rows), self.batch))
+        return self.map_batches(compute, data, rows, description)
 
     def feature_batches(
         self, data: Dataset, rows: np.ndarray | None = None, description: str | None = "Computing features"

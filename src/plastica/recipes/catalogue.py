@@ -31,7 +31,9 @@ SHARED = (
 """What the members of an ensemble have in common."""
 
 
-def load(recipe: str | os.PathLike[str], settings: Settings = (), kind: str = "pictures") -> Recipe:
+def load(
+    recipe: str | os.PathLike[str], settings: Settings = (), kind: str = "pictures", quiet: bool = False
+) -> Recipe:
     """Return a recipe with `settings` applied. If it names another for that `kind` of data, they apply to that one."""
     changes = pairs(settings)
     try:
@@ -42,7 +44,7 @@ def load(recipe: str | os.PathLike[str], settings: Settings = (), kind: str = "p
         ) from error
     choice = [change for change in changes if change[0].startswith("instead")]
     if "instead" in table and (other := revise(table, choice, str(recipe)).instead.get(kind)):  # type: ignore[call-overload]
-        if recipe not in names():
+        if not (quiet or recipe in names()):
             note(
                 f"{Path(recipe).name}: its `instead` line hands {kind} to the recipe {other}; remove it to use this one"
             )

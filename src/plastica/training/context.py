@@ -3,10 +3,10 @@
 from dataclasses import dataclass, field
 
 import numpy as np
-from torch import Tensor
 
 from plastica.data import Dataset
 from plastica.model import Model
+from plastica.model.cache import FeatureCache
 from plastica.training.checkpoints import Checkpoints
 from plastica.training.readout import ReadoutTrainer
 from plastica.training.weights import ClassWeight
@@ -27,8 +27,7 @@ class Context:
     """A mask of the labelled samples that validation will take out of the readout again."""
     checkpoints: Checkpoints = field(default_factory=Checkpoints)
     trainer: ReadoutTrainer | None = None
-    features: dict[int, list[Tensor]] | None = None
-    """A cache of features, by the digests of their samples."""
+    features: FeatureCache | None = None
     generators: dict[int, np.random.Generator] = field(default_factory=dict)
 
     @property
