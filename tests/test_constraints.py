@@ -10,13 +10,12 @@ import torch.nn.functional as F
 from conftest import plain_repr
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from plastica.recipes.constraint_names import CLASSES
 from torch import nn
 from torch.testing import assert_close
 
 from plastica import InputError, bake, constrain
 from plastica import constraints as c
-from plastica.settings import as_constraint
+from plastica.settings import CONSTRAINTS, as_constraint
 
 ALL = [
     c.Binary(), c.Binary(1), c.ZeroOne(), c.Ternary(), c.Ternary(0.1), c.SignedByte(), c.Levels(4), c.Levels(7),
@@ -201,7 +200,7 @@ def test_the_membrane_is_bounded():
 
 
 def test_recipes_spell_every_constraint():
-    assert set(CLASSES.values()) < set(c.__all__)
+    assert {kind.__name__ for kind in CONSTRAINTS.values()} < set(c.__all__)
     assert as_constraint("Positive + levels(4, 0.5)") == c.Chain(c.Positive(), c.Levels(4, 0.5))
     assert as_constraint("none") is None
 

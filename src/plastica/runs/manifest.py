@@ -56,8 +56,7 @@ def loads[Kind: Model](
     try:
         manifest = rebuild(found) if (found := json.loads(text))["format"] <= FORMAT else None
         if manifest:
-            if manifest["format"] < 4:
-                manifest["recipe"]["input"]["resize"] = "crop"
+            manifest["recipe"]["input"].setdefault("resize", "crop")
             recipe = Recipe.model_validate(manifest["recipe"])
             task = TASKS[manifest.get("task", "classification")](np.array(manifest["classes"]))
             model = kind(recipe, tuple(manifest["shape"]), task, manifest["seed"], manifest.get("network"))
