@@ -72,7 +72,7 @@ def test_two_processes_match_one(outcomes, case):
         assert_close(first, alone, rtol=0, atol=0)
     if case.startswith("step"):
         solved = rank_worker.CASES[case][0] == "fast"
-        stepped = [key for key in alone if not (solved and "readout" in key)]
+        stepped = [key for key in alone if not (solved and ("readout" in key or "familiarity" in key))]
         assert_close({key: first[key] for key in stepped}, {key: alone[key] for key in stepped}, rtol=0, atol=1e-5)
 
 

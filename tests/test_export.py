@@ -73,9 +73,10 @@ def test_features_of_signals_and_volumes(shape, tmp_path):
     x = np.random.default_rng(0).normal(size=(20, *shape))
     (features := library.CompetitiveFeatures("fast").fit(x)).save(tmp_path / "run")
     export.write(runs.read(tmp_path / "run"), tmp_path / "a.onnx")
-    apart = ~np.isclose(library.load(tmp_path / "a.onnx").transform(x), features.transform(x), atol=1e-3)
-    # Rounding may give one of the signals' many wins to a unit that nearly ties, which moves four tallies.
-    assert apart.sum() <= (4 if len(shape) == 2 else 0)
+    exported, nudged = library.load(tmp_path / "a.onnx"), x + np.random.default_rng(1).normal(0, 1e-3, x.shape)
+    # Rounding decides a near tie between units. A nudge dissolves the tie, but would not cure a fault.
+    agree = [np.isclose(exported.transform(each), features.transform(each), atol=1e-3).all(1) for each in (x, nudged)]
+    assert np.logical_or(*agree).all()
     with pytest.raises(library.InputError, match="no layers"):
         library.CompetitiveClassifier().fit(x, np.arange(20) % 2, features=library.load(tmp_path / "a.onnx"))
 

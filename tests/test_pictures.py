@@ -158,6 +158,9 @@ def test_a_pretrained_model_from_a_folder_joins_the_pyramid(tmp_path):
     assert fitted.embed(X[:1]).size == 32 + 42 * 32 and fitted.score(*test) > 0.9
     assert np.array_equal(package.load(tmp_path / "run").predict_proba(X), fitted.predict_proba(X))
     assert len(json.loads((tmp_path / "run" / folder.MANIFEST).read_text())["recipe"]["layers"][0]["revision"]) == 16
+    alone = {"layers": [{"type": "pretrained", "model": str(tmp_path / "model"), "size": 28}]}
+    features = CompetitiveClassifier("with-pretrained", settings=alone).fit(X, y).embed(X[:2])
+    assert features.shape == (2, 32) and np.allclose(features, fitted.embed(X[:2])[:, :32], atol=1e-5)
     transformers.Dinov2Model(config).save_pretrained(tmp_path / "model")
     with pytest.raises(InputError, match="not those that the run was fitted with"):
         package.load(tmp_path / "run")

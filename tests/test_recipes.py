@@ -37,6 +37,8 @@ def test_self_sizing_recipes_fit_any_shape_within_their_width(name, shape):
     assert few.isfinite().all()
     if len(shape) == 2:
         assert many.shape[1] <= min(few.shape[1], 4608) and few.shape[1] <= 50_000
+    elif min(shape[1:]) > 64:
+        assert few.shape[1] == many.shape[1] == plastica.network("pictures", (1, 96, 96))[0].features
     else:
         assert max(few.shape[1], many.shape[1]) <= widest
 

@@ -1,4 +1,5 @@
 import json
+from functools import partial
 
 import numpy as np
 import pytest
@@ -49,11 +50,19 @@ def test_a_network_of_winners_falls_to_attacks_that_need_no_gradient_of_its_own(
     X, y = digits[0].samples[:500], digits[0].labels[:500]
     changes = {key: int(value) for key, value in (change.split("=") for change in WINNERS)}
     hard = CompetitiveClassifier("paper-mnist-tuned", settings=changes).fit(X, y)
-    smooth = CompetitiveClassifier("fast").fit(X, y)
-    got = hard.robustness(digits[1].samples, digits[1].labels, [smooth], epsilon=0.3, samples=40, queries=100)
-    assert got["clean"] > 0.6 and max(got["search attack"], got["transfer attack 1"]) < got["clean"] - 0.1
+    attack = partial(hard.robustness, digits[1].samples, digits[1].labels, epsilon=0.15, samples=40)
+    # One query makes a change of the same size with no search, so it is the control.
+    got, blind = attack(queries=100), attack(queries=1)
+    assert got["clean"] > 0.6 and got["search attack"] < blind["search attack"] - 0.2
     assert got["every attack"] <= min(share for name, share in got.items() if "attack" in name)
     assert got["blur 2.0"] < got["clean"]
+
+
+def test_an_attack_transfers_between_smooth_networks(digits):
+    X, y = digits[0].samples[:500], digits[0].labels[:500]
+    victim, surrogate = (CompetitiveClassifier("fast", random_state=seed).fit(X, y) for seed in range(2))
+    got = victim.robustness(digits[1].samples, digits[1].labels, [surrogate], epsilon=0.15, samples=40, queries=1)
+    assert got["transfer attack 1"] < got["search attack"] - 0.2
 
 
 def test_the_command(plastica, digit_run, digit_folders):

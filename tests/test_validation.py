@@ -46,6 +46,8 @@ def test_look_alikes_with_random_labels_score_no_better_than_chance(most, exact,
     x = random.normal(size=(160, 1, 8, 8))[groups] + (0 if exact else random.normal(0, 0.01, (480, 1, 8, 8)))
     data = Dataset(x, groups % 2, groups=None if exact else groups)
     answers, model = validated(data)
+    assert most == 3000 or set(np.bincount(groups[np.array(answers.data.names, int)])) <= {0, 3}
+    # Only the groups are independent, so chance varies as for a third of the samples.
     three_deviations = 3 * 0.5 / (len(answers.targets) / 3) ** 0.5
     assert answers.scores["accuracy"] < 0.5 + three_deviations and answers.outputs.max(1).mean() < 0.7
     assert len(answers.targets) == (480 if most == 3000 else 96) and model.accuracy(data) > 0.6
@@ -58,7 +60,8 @@ def test_one_fold_is_scored_as_by_a_readout_that_never_saw_it(samples, digits, m
     data = digits[0].subset(np.arange(samples))
     answers, model = validated(data, changes=[*NARROW, "input.mirror=never"])
     held = np.isin(np.arange(samples), np.array(answers.data.names, int))
-    assert np.allclose(fit(model, data.subset(~held)).model.outputs(answers.data), answers.outputs, atol=2e-3)
+    (other := fit(model, data.subset(~held)).model).familiarity = None
+    assert np.allclose(other.outputs(answers.data), answers.outputs, atol=2e-3)
 
 
 def test_a_folds_own_labels_do_not_reach_its_answers(digits):

@@ -83,7 +83,7 @@ def _chain(layers: Iterator[tuple[int, Layer]], at: Builder, shape: Shape) -> li
             at.reserve(0, values := at.channels * math.prod(at.grid))
         except InputError as error:
             raise InputError(f"layer {place} of the recipe, on samples of shape {shape}: {error}") from error
-        if layer.side_branch:
+        if layer.side_branch and not (layer.may_end and place + 1 == len(at.recipe.layers)):
             at.channels, at.grid = before
             rest = Network(*_chain(layers, at, shape))
             at.channels += values

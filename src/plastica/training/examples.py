@@ -30,7 +30,8 @@ class Examples:
         np.minimum.at(groups := np.full(len(data), np.iinfo(np.int64).max), data.clusters, data.digests)
         digests, labels = np.array([*self.digests, *data.digests.tolist()]), np.array([*self.labels, *names.tolist()])
         quota = np.where(labels == "", UNLABELLED, -(-LABELLED // len(model.classes)))
-        kept, old = np.flatnonzero(cumulative_count(labels, digests.argsort()) < quota), len(self.digests)
+        distinct, old = np.unique(digests, return_index=True)[1], len(self.digests)
+        kept = np.sort(distinct[cumulative_count(labels[distinct]) < quota[distinct]])
         places, new = watched_features(model.width), kept[kept >= old] - old
         parts = [dense(x).cpu()[:, places] for _, x in model.feature_batches(data, new, None)] if len(new) else []
         self.features = torch.cat([self.features.cpu()[kept[kept < old]], *parts])

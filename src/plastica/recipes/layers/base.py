@@ -27,6 +27,8 @@ class Layer(Table):
     backpropagates: ClassVar[bool] = False
     side_branch: ClassVar[bool] = False
     """Whether its output goes to the readout, while the next layer gets its input."""
+    may_end: ClassVar[bool] = False
+    """Whether a side branch that comes last gives all the features, and its input none."""
 
     @property
     def convolutions(self) -> int:

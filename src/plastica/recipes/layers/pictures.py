@@ -30,7 +30,7 @@ class Pyramid(Competing):
 
 
 class Pretrained(Layer):
-    side_branch = True
+    side_branch = may_end = True
     type: Literal["pretrained"]
     model: str
     revision: str | None = None
