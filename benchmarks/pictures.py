@@ -4,7 +4,7 @@
 
 Each FOLDER has class folders. The figures are balanced accuracies over five folds. Features learn from a fold's
 training pictures alone. The readout, which is the product's own for every method, gets all their labels; or in two
-draws 10 labels a class, without and with the rest unlabelled. `--threshold` makes that set black and white first.
+draws 10 labels a class. `--threshold` makes that set black and white first.
 """
 
 import argparse
@@ -35,7 +35,7 @@ from plastica.training.stages import ACCUMULATE, SOLVE, run_stages
 
 RECIPE = catalogue.load("pictures")
 PRETRAINED = {"DINOv2-small": "facebook/dinov2-small", "ResNet-50": "microsoft/resnet-50"}
-LABELS = "10 labels", "10 labels and the rest unlabelled", "80 %"
+LABELS = "10 labels", "80 %"
 
 
 def read(folder, threshold=False):
@@ -58,10 +58,9 @@ def readouts(recipe, features, pictures, train, test, fold):
     model = new_model(recipe, Job(train, None, None, {}, {}), Options())
     model.inputs.fit([pictures.subset(np.arange(4))])
     (cache := FeatureCache()).store(pictures.digests, [features])
-    cases = [(LABELS[2], train, None)]
+    cases = [(LABELS[1], train, None)]
     for few in (draw(train.labels, 10, 2 * fold + seed) for seed in range(2)):
-        rest = replace(train.subset(~few), labels=None)
-        cases += [(LABELS[0], train.subset(few), None), (LABELS[1], train.subset(few), rest)]
+        cases.append((LABELS[0], train.subset(few), replace(train.subset(~few), labels=None)))
     for kind, labelled, unlabelled in cases:
         with model.caching(cache):
             run_stages([ACCUMULATE, SOLVE], model, Context(labelled, unlabelled))

@@ -140,3 +140,11 @@ def test_unlabelled_samples_beat_the_labelled_ones_alone(split):
         CompetitiveClassifier().fit(X[few], y[few], unlabelled=more) for more in (None, np.delete(X, few, 0))
     )
     assert helped.score(X_test, y_test) > alone.score(X_test, y_test) + 0.01
+
+
+def test_class_weights_count_when_features_outnumber_samples():
+    random, y = np.random.default_rng(0), np.arange(1200) % 10 == 0
+    X = random.normal(size=(1200, 1, 30, 30)) + 0.1 * y[:, None, None, None] * random.normal(size=(30, 30))
+    fitted = CompetitiveClassifier("fast", settings={"layers": []}, class_weight="balanced").fit(X[:200], y[:200])
+    right = fitted.predict(X[200:]) == y[200:]
+    assert min(right[y[200:]].mean(), right[~y[200:]].mean()) > 0.65

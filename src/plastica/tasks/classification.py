@@ -4,6 +4,7 @@ from typing import Any, Self
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from plastica.errors import InputError
@@ -40,7 +41,11 @@ class Classification(Task):
         return np.array(places)[inverse]
 
     def calibrate(self, scores: Tensor, targets: Tensor, weights: Tensor) -> tuple[float, Tensor]:
-        return inverse_temperature(scores, targets, weights), torch.zeros_like(scores[0])
+        """Also centre the scores under unequal weights, which a fit through every sample would ignore."""
+        shares, shift = weights / weights.sum(), torch.zeros_like(scores[0])
+        if (weights != weights[0]).any():
+            shift = shares @ (F.one_hot(targets, len(shift)) - scores.nan_to_num(0, 0, 0))
+        return (factor := inverse_temperature(scores + shift, targets, weights)), factor * shift
 
     def activation(self, logits: Tensor) -> Tensor:
         return logits.softmax(1)
