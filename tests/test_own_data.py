@@ -98,21 +98,14 @@ def test_from_a_table_to_a_report_and_more_labels(plastica, own, tmp_path):
     rows[1][1:] = "007", "new"
     with (run / "label-next.csv").open("w", encoding="utf-8", newline="") as file:
         csv.writer(file).writerows(rows)
-    again = (
-        "fit",
-        own[0],
-        "--labels",
-        run / "label-next.csv",
-        "--group",
-        "patient",
-        "--skip-bad",
-        "--from",
-        run,
-        "--json",
-    )
+    again = "fit", own[0], "--labels", run / "label-next.csv", "--skip-bad", "--from", run, "--json"
     assert_refused(plastica(*again, "-o", run, "--overwrite"), "has been edited")
     assert as_json(plastica(*again, "-o", tmp_path / "second"))["samples"] == 46
-    assert runs.read(tmp_path / "second").classes.tolist() == sorted(NAMES)
+    second = runs.read(tmp_path / "second")
+    assert second.classes.tolist() == sorted(NAMES) and second.history.sources["columns"] == [None, "patient"]
+    (plain := tmp_path / "plain.csv").write_text("".join(f"{name},{label}\n" for name, label, _ in rows), "utf-8")
+    assert "grouped" not in (done := plastica(*again[:3], plain, *again[4:], "-o", tmp_path / "third")).err
+    assert as_json(done)["samples"] == 46
     assert as_json(plastica("evaluate", run, *own, "--skip-bad", "--json"))["samples"] == 45
     assert_refused(plastica("predict", run, own[0], "--skip-bad", "-o", own[2]), "--overwrite")
 

@@ -11,6 +11,7 @@ from plastica.data.job import Job, gather, held_out, only_labelled
 from plastica.data.labelling import with_labels
 from plastica.data.signals import windows
 from plastica.data.sources import Sources
+from plastica.data.tables import Columns, has_heading
 from plastica.data.target import kind_of
 from plastica.errors import InputError
 from plastica.model import Model
@@ -53,6 +54,18 @@ class Start:
         job = gather(sources, target, cut)
         _note_shrinking(job)
         return chosen[0], job
+
+    def grouped(self, sources: Sources) -> Sources:
+        """Return the sources with the groups of the run that they go on from, if their table still has that column."""
+        if sources.columns.group or not (table := sources.labels) or table.suffix.lower() == ".npy":
+            return sources
+        suggested = table.name == folder.LABEL_NEXT and (table.parent / folder.MANIFEST).is_file()
+        for run in filter(None, [table.parent if suggested else None, self.run]):
+            group = Columns(*(folder.read(run).history.sources or {}).get("columns", ())).group
+            if group and has_heading(table, group):
+                note(f"samples are grouped by {group}, as in {run}")
+                return replace(sources, columns=sources.columns._replace(group=group))
+        return sources
 
     def _any_recipe(self, *kinds: str) -> Recipe:
         """Return the recipe before the data is read, when settings are refused only if they suit no kind of data."""

@@ -56,7 +56,7 @@ def fit_run(
                 seed, devices.checked(device), validate=True, speed_up=start.speed_up, settings=start.settings
             )
             workspace = stack.enter_context(claim(path, overwrite, resume)) if distributed.is_main_process() else None
-            origin, job = start.read(sources)
+            origin, job = start.read(sources := start.grouped(sources))
             job.labelled(sources.data)
             plan = _plan(origin, job, options)
             if distributed.broadcast(workspace and workspace.is_done(plan)):

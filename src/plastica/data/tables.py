@@ -71,6 +71,12 @@ def read_table(path: Path, samples: list[tuple[str, str]], columns: Columns, in_
     return _entries(path, texts, matcher, samples)
 
 
+def has_heading(path: Path, heading: str) -> bool:
+    """Return whether a cell near the top of the table is that heading."""
+    rows = chain.from_iterable(islice(reading, sheets.TRIAL_ROWS) for reading in sheets.readings(path))
+    return any(cell.casefold() == heading.strip().casefold() for _, cells in rows for cell in cells)
+
+
 def _cell(cells: list[str], place: int) -> str:
     return cells[place] if place < len(cells) else ""
 
