@@ -55,7 +55,8 @@ def photographs(sources, scratch):
         picture.save(folder / f"{place}.jpg", quality=90)
         rows += [f"{place}.jpg,{number % 5}\n"] * (place < 200)
     (scratch / "labels.csv").write_text("file,label\n" + "".join(rows))
-    show("5,000 photographs, 200 labels", measure(folder, "--labels", scratch / "labels.csv", "-o", scratch / "run"))
+    options = "--labels", scratch / "labels.csv", "--set=instead={}"
+    show("5,000 photographs, 200 labels", measure(folder, *options, "-o", scratch / "run"))
 
 
 def scale(sources, scratch):

@@ -72,7 +72,7 @@ def streaming(sources, scratch):
     for count in 5_000, 50_000:
         write_shards(folder := scratch / str(count), "part", crops(small, count, (128, 128)), classes=10)
         options = "--recipe", "fast", "--set=input.size=128", "--set=input.mirror=never", "--set=input.longest_side=32"
-        got = measure(folder, "-o", scratch / "run", *options, program=("-c", STREAMED))
+        got = measure(folder, "-o", scratch / "run", *options, "--set=instead={}", program=("-c", STREAMED))
         decoded = count * 3 * 128**2 / 1e9
         print(
             f"{count:,} pictures, {decoded:.1f} GB decoded: {got['seconds']:.0f} s, {got['memory']:.2f} GB", flush=True
@@ -95,7 +95,7 @@ def imagenet(sources, scratch):
     decoding.MAX_KEPT_CELLS = 0
     for recipe, (source, changes) in short.items():
         options = "--recipe", recipe, *(f"--set={change}" for change in changes)
-        got = measure(scratch / source, "-o", scratch / recipe, *options, program=("-c", STREAMED))
+        got = measure(scratch / source, "-o", scratch / recipe, *options, "--set=instead={}", program=("-c", STREAMED))
         model, rows = plastica.load(scratch / recipe)._model, np.arange(32)
         samples = data.read(scratch / source, model.target).samples
         reading = seconds(lambda: samples[rows], 3) / len(rows)

@@ -24,7 +24,7 @@ from plastica.training.pruning import PRODUCTS_PER_VALUE
 def features(shape, *changes, name="default"):
     network, size = build(sized(catalogue.load(name, changes), shape, None), shape, 0)
     x = torch.randn(max(8, CELLS_PER_BATCH // math.prod(shape[1:])), *shape)
-    operations = size.size.products + PRODUCTS_PER_VALUE * (size.values + math.prod(shape))
+    operations = size.products + PRODUCTS_PER_VALUE * (size.values + math.prod(shape))
     return lambda: network(x), len(x) * operations
 
 
@@ -52,7 +52,7 @@ def readout(width, classes):
 def training(shape):
     network, size = build(catalogue.load("small-cnn"), shape, 0)
     x = torch.randn(32, *shape)
-    return lambda: network(x).sum().backward(), 3 * len(x) * (size.size.products + PRODUCTS_PER_VALUE * size.values)
+    return lambda: network(x).sum().backward(), 3 * len(x) * (size.products + PRODUCTS_PER_VALUE * size.values)
 
 
 CASES = {
